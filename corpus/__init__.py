@@ -1,0 +1,1 @@
+"""Programs and rewrites that the tests and the benchmarks share."""
