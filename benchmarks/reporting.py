@@ -19,7 +19,7 @@ RECORDS, SHARDS = 100_000, 4
 PLUGIN_COST = """
 import time, pytest, pluggy
 start = time.perf_counter()
-import opgauge.harness.plugin as plugin
+import opgauge.harness.plugin.hooks as plugin
 spent = [time.perf_counter() - start]
 def timed(hook):
     def call(*args):
@@ -33,7 +33,7 @@ class Timer:
     def pytest_plugin_registered(self, plugin, manager):
         for caller in manager.get_hookcallers(plugin) or ():
             for impl in caller.get_hookimpls():
-                if impl.plugin is plugin and impl.plugin_name == "opgauge" and not impl.wrapper:
+                if impl.plugin is plugin and not impl.wrapper:
                     impl.function = timed(impl.function)
 assert pytest.main(["-q", "-p", "no:cacheprovider"], [Timer()]) == 0 and len(spent) > 100
 print(sum(spent))

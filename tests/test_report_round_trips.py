@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from sample_results import many, record
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness.outcomes import to_wire
+from opgauge.harness.plugin.outcomes import to_wire
 from opgauge.reports.compare import compare
 from opgauge.reports.files import write_reports
 from opgauge.reports.known import KnownFailures

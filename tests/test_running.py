@@ -16,7 +16,7 @@ from projects import SCHEMA, Project
 
 from opgauge.errors import OpgaugeError
 from opgauge.harness.cli import main
-from opgauge.harness.settings import load_settings
+from opgauge.harness.plugin.settings import load_settings
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs the C library and signals")
 
@@ -386,8 +386,8 @@ def test_other_runs_load_almost_nothing(tmp_path):
         import sys
         def test_it():
             ours = {name.removeprefix("opgauge.") for name in sys.modules if "opgauge" in name}
-            light = {f"harness.{name}" for name in ("plugin", "options", "settings")}
-            assert ours == {"opgauge", "errors", "harness", *light}
+            light = {f"harness.plugin.{name}" for name in ("hooks", "options", "settings")}
+            assert ours == {"opgauge", "errors", "harness", "harness.plugin", *light}
             assert "numpy" not in sys.modules
     """
     Project(tmp_path, test_plain=source).call("pytest", status=0)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opgauge.errors import OpgaugeError
 from opgauge.harness.commands.loading import fitted, load_graph, load_passes, load_project
-from opgauge.harness.options import COUNT, NAMES, PATH, names_in
+from opgauge.harness.plugin.options import COUNT, NAMES, PATH, names_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

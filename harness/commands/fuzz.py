@@ -11,7 +11,7 @@ from pathlib import Path
 
 from opgauge.errors import unknown
 from opgauge.harness.commands.loading import load_project
-from opgauge.harness.options import COUNT, NAMES, PATH, POSITIVE, PROCESSES, names_in, whole
+from opgauge.harness.plugin.options import COUNT, NAMES, PATH, POSITIVE, PROCESSES, names_in, whole
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -41,8 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    from opgauge.harness.cases import require_targets
     from opgauge.harness.fuzz.campaign import KINDS, Campaign
+    from opgauge.harness.plugin.cases import require_targets
     from opgauge.reports.disk import require_writable
 
     require_writable(Path(args.out))

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness.options import names_in
-from opgauge.harness.settings import Settings, importing, load_settings
+from opgauge.harness.plugin.options import names_in
+from opgauge.harness.plugin.settings import Settings, importing, load_settings
 
 _GRAPH_FILE_MIB = 2048  # protobuf's own limit on a model
 

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from opgauge.harness.options import PATH, PERCENT, PROCESSES
+from opgauge.harness.plugin.options import PATH, PERCENT, PROCESSES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -16,13 +16,13 @@ import pytest
 from tabulate import tabulate
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness.cases import SHIPPED, require_targets
 from opgauge.harness.cli import INTERRUPTED
 from opgauge.harness.commands.pytest_runs import run_pytest
 from opgauge.harness.mutation.kernels import KernelMutant
 from opgauge.harness.mutation.rules import RuleMutant
 from opgauge.harness.mutation.runner import Mutant, Result, Runner
-from opgauge.harness.settings import load_settings
+from opgauge.harness.plugin.cases import SHIPPED, require_targets
+from opgauge.harness.plugin.settings import load_settings
 from opgauge.reports.disk import require_writable
 
 KINDS = {"rules": RuleMutant, "kernels": KernelMutant}

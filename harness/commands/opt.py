@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from opgauge.errors import OpgaugeError, PassError, VerifyError, unknown
 from opgauge.harness.cli import describe
 from opgauge.harness.commands.loading import fitted, load_graph, load_passes, load_project
-from opgauge.harness.options import NAMES, PATH, names_in
+from opgauge.harness.plugin.options import NAMES, PATH, names_in
 
 if TYPE_CHECKING:
     from opgauge.compiler.ir import Graph

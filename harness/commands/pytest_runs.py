@@ -9,9 +9,9 @@ from typing import Any
 
 import pytest
 
-from opgauge.harness.cases import SHIPPED
 from opgauge.harness.cli import INTERRUPTED
-from opgauge.harness.settings import Settings
+from opgauge.harness.plugin.cases import SHIPPED
+from opgauge.harness.plugin.settings import Settings
 
 # pytest would rewrite the asserts in this package, which is already running.
 _QUIET = ["-W", "ignore:Module already imported:pytest.PytestAssertRewriteWarning"]

@@ -4,8 +4,8 @@ import argparse
 import gc
 from pathlib import Path
 
-from opgauge.harness.options import PATH
-from opgauge.harness.settings import load_settings
+from opgauge.harness.plugin.options import PATH
+from opgauge.harness.plugin.settings import load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

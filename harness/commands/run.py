@@ -7,8 +7,8 @@ from pathlib import Path
 
 from opgauge.errors import OpgaugeError
 from opgauge.harness.cli import INTERRUPTED
-from opgauge.harness.options import PATH, SHARED, WORKERS
-from opgauge.harness.settings import Settings, load_settings
+from opgauge.harness.plugin.options import PATH, SHARED, WORKERS
+from opgauge.harness.plugin.settings import Settings, load_settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,8 +30,8 @@ def execute(args: argparse.Namespace) -> int:
 
     from pytest import ExitCode
 
-    from opgauge.harness.cases import SHIPPED
     from opgauge.harness.commands.pytest_runs import parse_as_pytest, run_pytest
+    from opgauge.harness.plugin.cases import SHIPPED
 
     if (parsed := parse_as_pytest(args.pytest_words)) is None:
         return 2

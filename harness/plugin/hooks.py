@@ -1,4 +1,4 @@
-"""The pytest plugin. It loads in every pytest run, so it imports the rest only when it is used."""
+"""The hooks that load in every pytest run, and import the rest only when it is used."""
 
 import inspect
 from collections.abc import Collection, Generator
@@ -7,10 +7,9 @@ from typing import Any
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness.options import PATH, SHARED, names_in
-from opgauge.harness.settings import Settings, load_settings
+from opgauge.harness.plugin.options import PATH, SHARED, names_in
+from opgauge.harness.plugin.settings import TARGET_FIXTURE, Settings, load_settings
 
-TARGET_FIXTURE = "opgauge_target"
 SETTINGS = pytest.StashKey[Settings]()
 _CASES = "opgauge-cases"
 
@@ -99,6 +98,6 @@ def _with_options(config: pytest.Config) -> Settings:
 
 def _cases(config: pytest.Config) -> None:
     if not config.pluginmanager.has_plugin(_CASES):
-        from opgauge.harness.session import CaseRunner
+        from opgauge.harness.plugin.worker import Worker
 
-        config.pluginmanager.register(CaseRunner(config), _CASES)
+        config.pluginmanager.register(Worker(config, config.stash[SETTINGS]), _CASES)

@@ -17,9 +17,9 @@ from typing import Any
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness.outcomes import settle
-from opgauge.harness.plugin import SETTINGS
-from opgauge.harness.watchdog import last_words
+from opgauge.harness.isolation.watchdog import last_words
+from opgauge.harness.plugin.outcomes import settle
+from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.disk import describe, require_writable
 from opgauge.reports.known import KnownFailures
 from opgauge.reports.records import Record, Results, Run, Shard, State, in_order
@@ -29,9 +29,9 @@ INTERRUPTED = "the run was interrupted"
 _STOPPED = "the run stopped before this case"
 
 
-class Recorder:
-    def __init__(self, config: pytest.Config, known: KnownFailures) -> None:
-        self.config, self.known, self.settings = config, known, config.stash[SETTINGS]
+class Controller:
+    def __init__(self, config: pytest.Config, settings: Settings, known: KnownFailures) -> None:
+        self.config, self.known, self.settings = config, known, settings
         report = config.option.opgauge_report
         self.folder = Path(config.invocation_params.dir, report) if report else None
         self.started, self.clock = datetime.now(UTC), time.monotonic()

@@ -13,9 +13,8 @@ import pytest
 
 import opgauge
 from opgauge.errors import OpgaugeError, unknown
-from opgauge.harness.options import FLAG, SECONDS, whole
-from opgauge.harness.plugin import TARGET_FIXTURE
-from opgauge.harness.settings import Settings, importing
+from opgauge.harness.plugin.options import FLAG, SECONDS, whole
+from opgauge.harness.plugin.settings import TARGET_FIXTURE, Settings, importing
 from opgauge.reports.records import Record, State
 
 SHIPPED = Path(opgauge.__file__).with_name("suites")

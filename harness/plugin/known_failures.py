@@ -9,8 +9,8 @@ from typing import Any
 
 import pytest
 
-from opgauge.harness import cases
-from opgauge.harness.plugin import SETTINGS
+from opgauge.harness.plugin import cases
+from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.known import KnownFailures
 from opgauge.reports.records import Known, Record
 from opgauge.reports.selectors import Selector
@@ -19,8 +19,8 @@ from opgauge.reports.selectors import Selector
 class Matches:
     """What the entries of the known-failures file have matched. Entries go by their positions."""
 
-    def __init__(self, config: pytest.Config, known: KnownFailures) -> None:
-        self.config, self.known, self.settings = config, known, config.stash[SETTINGS]
+    def __init__(self, config: pytest.Config, settings: Settings, known: KnownFailures) -> None:
+        self.config, self.known, self.settings = config, known, settings
         self.modules: set[str] = set()  # those with cases
         self.counts: Counter[int] = Counter()
         self.on_any_target: set[int] = set()

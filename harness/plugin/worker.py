@@ -11,12 +11,12 @@ from typing import Any
 import pytest
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness import cases
 from opgauge.harness.context import Case, running
-from opgauge.harness.outcomes import observe, settle, skip_reason, to_wire
-from opgauge.harness.plugin import SETTINGS
-from opgauge.harness.staleness import Matches
-from opgauge.harness.watchdog import Watchdog
+from opgauge.harness.isolation.watchdog import Watchdog
+from opgauge.harness.plugin import cases
+from opgauge.harness.plugin.known_failures import Matches
+from opgauge.harness.plugin.outcomes import observe, settle, skip_reason, to_wire
+from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.known import KnownFailures
 from opgauge.reports.records import Record, State
 from opgauge.reports.selectors import Selector
@@ -29,32 +29,32 @@ _COMPLETE_TARGETS = ("cpu", "reference")
 _COLLECTION_SECONDS = 300
 
 
-class CaseRunner:
-    def __init__(self, config: pytest.Config) -> None:
-        option, self.settings = config.option, config.stash[SETTINGS]
+class Worker:
+    def __init__(self, config: pytest.Config, settings: Settings) -> None:
+        option, self.settings = config.option, settings
         self.config, self.known = config, KnownFailures(self.settings.known_failures)
         self.selectors = [Selector(text) for text in option.opgauge_case or ()]
         self.shard = self.settings.shard
         self.reporting = bool(option.opgauge_report or option.opgauge_update_known_failures)
-        self.worker: dict[str, Any] = getattr(config, "workerinput", {})
+        self.workerinput: dict[str, Any] = getattr(config, "workerinput", {})
         self.watchdog: Watchdog | None = None
         self.uncollected: list[Record] = []
-        self.matches = Matches(config, self.known)
+        self.matches = Matches(config, settings, self.known)
         self.digest, self.dealt = "", 0  # of all shards' cases
-        self.recorder = None
+        self.controller = None
         self.settings.import_plugins(config.pluginmanager.import_plugin)
         if option.opgauge_shipped:  # only now, so that it has no say in pytest's root folder
             config.args.append(str(cases.SHIPPED))
-        if not self.worker and (self.reporting or self.shard or self.known.entries):
-            from opgauge.harness.recorder import Recorder
+        if not self.workerinput and (self.reporting or self.shard or self.known.entries):
+            from opgauge.harness.plugin.controller import Controller
 
-            self.recorder = Recorder(config, self.known)
-            config.pluginmanager.register(self.recorder)
+            self.controller = Controller(config, settings, self.known)
+            config.pluginmanager.register(self.controller)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
-        if "opgauge_dump" in self.worker:
-            self.watchdog = Watchdog(Path(self.worker["opgauge_dump"]))
+        if "opgauge_dump" in self.workerinput:
+            self.watchdog = Watchdog(Path(self.workerinput["opgauge_dump"]))
         # A controller runs nothing, and its machine may lack what its workers' machines have.
         if not self.config.pluginmanager.has_plugin("dsession"):
             try:
@@ -138,14 +138,14 @@ class CaseRunner:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Tells the recorder what should run: xdist passes on only the node ids."""
-        channel = self.worker.get("opgauge_channel")
-        if not channel and not self.recorder:
+        """Tells the controller what should run: xdist passes on only the node ids."""
+        channel = self.workerinput.get("opgauge_channel")
+        if not channel and not self.controller:
             return
         from opgauge.reports.environment import hardware, versions
 
         news: dict[str, Any] = {"hardware": hardware()}
-        if self.worker.get("opgauge_wants_cases", True):
+        if self.workerinput.get("opgauge_wants_cases", True):
             used = any(cases.is_case(item) for item in session.items) or self.shard
             targets = self.settings.targets
             news |= {
@@ -158,8 +158,8 @@ class CaseRunner:
                 "dealt": self.dealt,
                 **self.matches.summary(self.uncollected),
             }
-        if self.recorder:
-            self.recorder.receive(json.dumps(news))
+        if self.controller:
+            self.controller.receive(json.dumps(news))
         elif channel:
             channel.send(json.dumps(news))
 
@@ -178,7 +178,7 @@ class CaseRunner:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        if item.nodeid in self.worker.get("opgauge_ended", ()):  # some --dist modes try again
+        if item.nodeid in self.workerinput.get("opgauge_ended", ()):  # some --dist modes try again
             pytest.skip("it ended an earlier worker")
         if error := cases.misuse(item):
             raise error

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opgauge.errors import OpgaugeError, unknown
-from opgauge.harness import options
+from opgauge.harness.plugin import options
 
 KNOWN_FAILURES = "opgauge-known-failures.toml"
+TARGET_FIXTURE = "opgauge_target"
 
 _KINDS = {
     "targets": options.TARGETS,

@@ -1,0 +1,1 @@
+"""Running code that may hang or crash, at no cost to the process that waits for it."""
