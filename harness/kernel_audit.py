@@ -11,7 +11,7 @@ from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.types import float_info, is_float
 from opgauge.compiler.passes import PassLike, apply_passes, as_passes
 from opgauge.compiler.runtime import Target
-from opgauge.compiler.tracer import kernels
+from opgauge.compiler.tracer.dispatch import kernels
 from opgauge.harness.oracle import Expectation, Verdict
 
 # Where no bound is computed, floats may differ by this many roundings, by size in bytes.

@@ -20,10 +20,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge.compiler.tracer.calls import ORIGINAL
-from opgauge.compiler.tracer.dispatch import is_users
-from opgauge.compiler.tracer.function_graph import is_plain
-from opgauge.compiler.tracer.layouts import overlapping, share_elements
+from opgauge.compiler.tracer.dispatch.session import is_users
+from opgauge.compiler.tracer.python.calls import ORIGINAL
+from opgauge.compiler.tracer.state.function_graph import is_plain
+from opgauge.compiler.tracer.state.layouts import overlapping, share_elements
 
 _UNSET = "<unset>"
 _RANDOM = (random.Random, np.random.RandomState, np.random.Generator)

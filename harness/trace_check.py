@@ -15,9 +15,9 @@ import numpy as np
 from opgauge.compiler.passes import PassLike, as_passes
 from opgauge.compiler.runtime import Target, get_target
 from opgauge.compiler.tracer import Explanation, GraphBreak
-from opgauge.compiler.tracer.api import is_lazy, package_of, unwrap, wrap
-from opgauge.compiler.tracer.breaks import Cut
-from opgauge.compiler.tracer.bytecode import decode
+from opgauge.compiler.tracer.bytecode.decoding import decode
+from opgauge.compiler.tracer.dispatch.api import is_lazy, package_of, unwrap, wrap
+from opgauge.compiler.tracer.state.breaks import Cut
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.arguments import check_flag, check_keywords, explicit_tolerance
 from opgauge.harness.context import current_case

@@ -6,7 +6,7 @@ import pytest
 from opgauge import check_trace, jit
 from opgauge.compiler.runtime import get_target
 from opgauge.compiler.tracer import Explanation
-from opgauge.compiler.tracer.api import wrap
+from opgauge.compiler.tracer.dispatch.api import wrap
 
 special = pytest.importorskip("scipy.special")
 from everyday_numpy import CASES  # noqa: E402

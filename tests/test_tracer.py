@@ -26,12 +26,11 @@ from opgauge.compiler.tracer import (
     GraphBreakError,
     LocalTracker,
     VariableFactory,
-    api,
-    bytecode,
-    dispatch,
-    interpreter,
     trace,
 )
+from opgauge.compiler.tracer.bytecode import decoding
+from opgauge.compiler.tracer.dispatch import api, session
+from opgauge.compiler.tracer.python import interpreter
 
 X = np.array([1.0, -2.0, 4.0])
 
@@ -154,7 +153,7 @@ def test_a_call_that_has_spent_its_budget_finishes_in_python(monkeypatch):
         str(x)
         return x * 2
 
-    monkeypatch.setattr(dispatch, "COMPILE_SECONDS", 1e-9)
+    monkeypatch.setattr(session, "COMPILE_SECONDS", 1e-9)
     fn, graphs = counted(steps)
     for compiled in (1, 2):
         assert fn(X).tolist() == steps(X).tolist() and len(graphs) == compiled
@@ -393,15 +392,15 @@ def test_threads_share_one_compilation():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_child_traces_although_the_lock_was_held_at_the_fork():
     with ThreadPoolExecutor(1) as pool:
-        pool.submit(dispatch._lock.acquire).result()
+        pool.submit(session._lock.acquire).result()
         if (child := os.fork()) == 0:
             os._exit(int(jit(lambda x: x * 7)(X)[0]))
-        pool.submit(dispatch._lock.release).result()
+        pool.submit(session._lock.release).result()
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
 
 
 def test_a_newer_python_runs_the_function_and_warns_once(monkeypatch):
-    monkeypatch.setattr(bytecode, "SUPPORTED", False)
+    monkeypatch.setattr(decoding, "SUPPORTED", False)
     api._warn_unsupported.cache_clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -1,11 +1,12 @@
 """The bytecode tracer behind `jit`: NumPy code in; graphs, guards and a log of effects out."""
 
-from opgauge.compiler.tracer.api import explain, jit, trace
-from opgauge.compiler.tracer.breaks import Break, GraphBreak, GraphBreakError
-from opgauge.compiler.tracer.explanation import Explanation
-from opgauge.compiler.tracer.factory import VariableFactory
-from opgauge.compiler.tracer.function_graph import FunctionGraph, Memo
-from opgauge.compiler.tracer.trackers import (
+from opgauge.compiler.tracer.dispatch.api import explain, jit, trace
+from opgauge.compiler.tracer.dispatch.explanation import Explanation
+from opgauge.compiler.tracer.python.interpreter import Trace as FunctionGraph
+from opgauge.compiler.tracer.state.breaks import Break, GraphBreak, GraphBreakError
+from opgauge.compiler.tracer.state.factory import VariableFactory
+from opgauge.compiler.tracer.state.function_graph import Memo
+from opgauge.compiler.tracer.state.trackers import (
     AttributeTracker,
     CallTracker,
     DanglingTracker,
@@ -13,7 +14,7 @@ from opgauge.compiler.tracer.trackers import (
     LocalTracker,
     Tracker,
 )
-from opgauge.compiler.tracer.variables import BuiltinVariable, Variable
+from opgauge.compiler.tracer.state.variables import BuiltinVariable, Variable
 
 __all__ = [
     "AttributeTracker",

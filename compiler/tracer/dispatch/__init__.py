@@ -1,0 +1,1 @@
+"""From traces to running code: segments are generated, cached and chained."""

@@ -1,0 +1,254 @@
+"""Arrays as memory: views and in-place writes become pure ops on the versions of a storage."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from opgauge.compiler import ops
+from opgauge.compiler.ir import Array, Value
+from opgauge.compiler.tracer.state import layouts
+from opgauge.compiler.tracer.state.breaks import Cut, GraphBreak
+from opgauge.compiler.tracer.state.function_graph import FunctionGraph
+from opgauge.compiler.tracer.state.trackers import CallTracker, ItemTracker, Tracker
+from opgauge.compiler.tracer.state.variables import ArrayVariable
+
+# As a pure op, a write to part of an array copies the rest. From this size on, that is worth a cut.
+LARGE = 1 << 14
+# Keys in the log: the outside storages that have been used, and those that have been written.
+USED, WRITTEN = "used storages", "written storages"
+
+
+def make_view(array: Any, kind: str, arg: tuple[Any, ...]) -> Any:
+    if kind == "index":
+        return array[arg]
+    if kind == "diagonal":
+        return array.diagonal()
+    return np.broadcast_to(array, arg) if kind == "broadcast_to" else getattr(array, kind)(arg)
+
+
+class View(NamedTuple):
+    """One step from an array to a view of it."""
+
+    kind: str  # index, transpose or reshape; or, read-only, broadcast_to or diagonal
+    arg: tuple[Any, ...]
+
+    def of(self, array: Any) -> Any:
+        return make_view(array, *self)
+
+    def tracked(self, tracker: Tracker) -> Tracker:
+        if self.kind == "index":
+            return ItemTracker(tracker, self.arg)
+        return CallTracker(make_view, (tracker, *self))
+
+    def read(self, x: Value) -> Value:
+        if self.kind == "diagonal":
+            return diagonal(x)
+        return x[self.arg] if self.kind == "index" else ops.get_op(self.kind)(x, self.arg)
+
+    def write(self, x: Value, part: Value) -> Value:
+        """`x`, with `part` in place of this view of it."""
+        if self.kind == "transpose":
+            return ops.transpose(part, layouts.inverse(self.arg))
+        if self.kind == "reshape" or (part.size == x.size and not self._reverses()):
+            return reshaped(part, x.shape)
+        keys = [key for key in self.arg[:-1] if key is not None]
+        cuts = [key if isinstance(key, slice) else slice(key, key + 1 or None) for key in keys]
+        part = reshaped(part, tuple(len(range(n)[cut]) for n, cut in zip(x.shape, cuts)))
+        bounds = zip(*((cut.start, cut.stop, cut.step) for cut in cuts))
+        return ops.slice_assign(x, part, *bounds)
+
+    def _reverses(self) -> bool:
+        return any(isinstance(key, slice) and (key.step or 1) < 0 for key in self.arg)
+
+
+@dataclass(frozen=True, eq=False)
+class Storage:
+    """The memory of one array. An outside one has the `real` array and its `tracker`."""
+
+    ghost: Array
+    tracker: Tracker | None = None
+    real: Any = None
+    parent: Storage | None = None  # the outside array that it lies in, at a run-time offset
+
+    @property
+    def root(self) -> Storage:
+        return self.parent or self
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        return layouts.bounds(self.root.real)
+
+    def may_overlap(self, other: Storage) -> bool:
+        return self.bounds[0] < other.bounds[1] and other.bounds[0] < self.bounds[1]
+
+
+class Version(NamedTuple):
+    """A storage's contents after `part` was written to `views`. A full write has no `earlier`."""
+
+    whole: Value
+    part: Value
+    views: tuple[View, ...]
+    ghost: Array
+    earlier: Version | None = None
+
+
+def reshaped(x: Value, shape: tuple[int, ...]) -> Value:
+    return x if x.shape == shape else ops.reshape(x, shape)
+
+
+def diagonal(x: Value) -> Value:
+    step = x.shape[1] + 1
+    return reshaped(x, (x.size,))[: min(x.shape) * step : step]
+
+
+def outside_array(
+    graph: FunctionGraph, array: Any, tracker: Tracker, parent: Storage | None = None
+) -> ArrayVariable:
+    ghost = array if type(array) is np.ndarray else layouts.host_ghost(array)
+    storage = Storage(ghost, tracker, array, parent)
+    return ArrayVariable(graph, storage, (), ghost, tracker=tracker)
+
+
+def new_array(graph: FunctionGraph, value: Value, sample: Any) -> ArrayVariable:
+    """An array that holds `value`. `sample` is what NumPy returned for miniature operands."""
+    if (sample.dtype, sample.ndim) != (value.dtype, value.ndim):
+        raise GraphBreak(f"NumPy gives {sample.dtype} here, but the op gives {value.type}")
+    if value.size == 0:
+        raise GraphBreak("an empty array is left to NumPy")
+    ghost = layouts.dense(value.shape, value.dtype, layouts.axis_order(sample))
+    storage = Storage(ghost)
+    graph.put(storage, Version(value, value, (), ghost))
+    return ArrayVariable(graph, storage, (), ghost, isinstance(sample, np.generic))
+
+
+def view(x: ArrayVariable, kind: str, arg: tuple[Any, ...]) -> ArrayVariable:
+    """A reshape must be one that NumPy can do without a copy."""
+    step = View(kind, arg)
+    ghost = step.of(x.ghost)
+    if not x.is_scalar:
+        return ArrayVariable(x.graph, x.storage, (*x.views, step), ghost)
+    if not ghost.ndim:
+        raise GraphBreak("a NumPy scalar is used as an array of rank 0")
+    return view(new_array(x.graph, read(x), x.ghost), kind, arg)  # NumPy makes an array of it
+
+
+def tracker_of(storage: Storage, views: tuple[View, ...]) -> Tracker:
+    """How to make a view of an outside array before the graph runs."""
+    tracker = storage.tracker
+    assert tracker is not None, "only an outside array exists before the graph runs"
+    for step in views:
+        tracker = step.tracked(tracker)
+    return tracker
+
+
+def real_view(storage: Storage, views: tuple[View, ...]) -> Any:
+    array = storage.real
+    for step in views:
+        array = step.of(array)
+    return array
+
+
+def read(x: ArrayVariable) -> Value:
+    """The elements that `x` has now."""
+    if x.ghost.size == 0:
+        raise GraphBreak("an empty array is left to NumPy")
+    version = _current(x)
+    while version.earlier and not layouts.share_elements(version.ghost, x.ghost):
+        version = version.earlier
+    if _place(version.ghost) == _place(x.ghost):
+        return version.part
+    if version.earlier and x.storage.tracker and _is_large(x):
+        raise Cut("a large array is read after part of it was written")
+    value = version.whole
+    for step in x.views:
+        value = step.read(value)
+    return value
+
+
+def write(x: ArrayVariable, value: Value) -> None:
+    """Stores `value` in `x`, cast and broadcast as by an assignment."""
+    graph, storage = x.graph, x.storage
+    if x.is_scalar or x.ghost.size == 0 or layouts.overlaps_itself(storage.ghost):
+        raise GraphBreak("a write to a scalar, an empty array or one that overlaps itself")
+    if storage.tracker and storage.real is storage.ghost:
+        graph.guard("{}.flags.writeable is {}", storage.tracker, storage.ghost.flags.writeable)
+    if not x.ghost.flags.writeable:
+        raise GraphBreak("a write to a read-only array")
+    if not storage.tracker and _is_large(x) and 8 * x.ghost.size < storage.ghost.size:
+        raise Cut("a small part of a large array is written")
+    version = _current(x)
+    whole = part = fitted(value, x.ghost.dtype, x.ghost.shape)
+    outer = [version.whole]
+    for step in x.views[:-1]:
+        outer.append(step.read(outer[-1]))
+    for step, around in zip(reversed(x.views), reversed(outer)):
+        whole = step.write(around, whole)
+    if x.ghost.size == storage.ghost.size:
+        graph.put(storage, Version(whole, whole, (), storage.ghost))
+    else:
+        again = version.earlier and _place(version.ghost) == _place(x.ghost)
+        earlier = version.earlier if again else version
+        graph.put(storage, Version(whole, part, x.views, x.ghost, earlier))
+    if storage.tracker:
+        graph.note(WRITTEN, storage)
+
+
+def converted(value: Value, dtype: Any) -> Value:
+    return value if dtype is None or value.dtype == dtype else ops.cast(value, dtype)
+
+
+def fitted(value: Value, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Value:
+    value = converted(value, dtype)
+    while value.ndim > len(shape) and value.shape[0] == 1:
+        value = ops.reshape(value, value.shape[1:])
+    return value if value.shape == shape else ops.broadcast_to(value, shape)
+
+
+def is_written_back(x: ArrayVariable, new: ArrayVariable) -> bool:
+    """Whether `x[...] = new` is the second half of `x[key] += y`, and so changes nothing."""
+    version = x.graph.get(x.storage)
+    was_written = version is not None and version.whole is not x.graph.get(("first", x.storage))
+    return was_written and x.storage is new.storage and _place(x.ghost) == _place(new.ghost)
+
+
+def pending_writes(graph: FunctionGraph, storage: Storage) -> list[Version]:
+    """What must be stored in an outside array, in order: its parts, or all of it at once."""
+    latest = version = graph.get(storage)
+    parts = []
+    while version.earlier:
+        parts.append(version)
+        version = version.earlier
+    untouched = version.whole is graph.get(("first", storage))
+    if untouched and (len(parts) == 1 or storage.ghost.size >= LARGE):
+        return parts[::-1]
+    return [Version(latest.whole, latest.whole, (), storage.ghost)]
+
+
+def _current(x: ArrayVariable) -> Version:
+    graph, storage = x.graph, x.storage
+    if storage.tracker:
+        for other in graph.get(WRITTEN, ()):
+            if other is not storage and other.may_overlap(storage):
+                raise Cut("an array is used after a write to one that may overlap it")
+        if graph.get(storage) is None:
+            if graph.policy.whole and graph.get(("input", graph.name(storage.tracker))) is None:
+                value = graph.add_constant(storage.real)
+            else:
+                value = graph.add_input(storage.tracker, storage.real)
+            graph.put(("first", storage), value)
+            graph.put(storage, Version(value, value, (), storage.ghost))
+            graph.note(USED, storage)
+    return graph.get(storage)  # type: ignore[no-any-return]
+
+
+def _place(ghost: Array) -> Any:
+    """What tells apart two views of a storage: where they start, and how they step."""
+    return ghost.__array_interface__["data"][0], ghost.shape, ghost.strides
+
+
+def _is_large(x: ArrayVariable) -> bool:
+    return x.graph.policy.may_cut and x.storage.ghost.size >= LARGE
