@@ -17,7 +17,7 @@ from tabulate import tabulate
 from opgauge import check_pass, ops
 from opgauge.compiler.passes import PASSES, as_passes
 from opgauge.harness.context import Case, running
-from opgauge.harness.exploring import BUDGET
+from opgauge.harness.engine.exploring import BUDGET
 from opgauge.suites import passes as suites
 from opgauge.suites.passes.table import TableTest
 

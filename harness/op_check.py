@@ -18,11 +18,11 @@ from opgauge.compiler.runtime import Target, get_target
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.arguments import as_outputs, check_flag, explicit_tolerance
 from opgauge.harness.context import current_case
-from opgauge.harness.data import draw, redrawn_feeds
-from opgauge.harness.gradients import check_gradients, is_differentiable
-from opgauge.harness.hygiene import run_guarded
+from opgauge.harness.loading import load_program
 from opgauge.harness.oracle import Expectation, Inconclusive, Verdict
-from opgauge.harness.programs import load_program
+from opgauge.harness.oracle.gradients import check_gradients, is_differentiable
+from opgauge.harness.oracle.memory_safety import run_guarded
+from opgauge.harness.programs.feeds import draw, redrawn_feeds
 
 
 def check_op(

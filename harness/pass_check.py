@@ -13,18 +13,18 @@ from opgauge.compiler.ops.reference import Feeds
 from opgauge.compiler.passes import Pass, PassLike, apply_passes, as_freedoms, as_passes
 from opgauge.compiler.runtime import Target, get_target
 from opgauge.errors import OpgaugeError
-from opgauge.harness import pass_hygiene
 from opgauge.harness.arguments import check_flag, explicit_tolerance
-from opgauge.harness.blame import blame
 from opgauge.harness.context import current_case
-from opgauge.harness.data import redrawn_feeds
-from opgauge.harness.effects import Effects, PassDiff, count_kernels, removed_ops
-from opgauge.harness.exploring import BUDGET, Explorer, Tally
-from opgauge.harness.findings import Failure, Finding, failure_of, findings_of
+from opgauge.harness.engine import contract
+from opgauge.harness.engine.blame import blame
+from opgauge.harness.engine.expected_effects import Effects, PassDiff, count_kernels, removed_ops
+from opgauge.harness.engine.exploring import BUDGET, Explorer, Tally
+from opgauge.harness.engine.findings import Failure, Finding, failure_of, findings_of
+from opgauge.harness.engine.trial import REPEATED, Fault, RefusedData, Subject, Trial
+from opgauge.harness.isolation.cpu_limit import OutOfTime, allowed_seconds, within
+from opgauge.harness.loading import load_program
 from opgauge.harness.oracle import Expectation, Inconclusive, Verdict
-from opgauge.harness.patience import OutOfTime, allowed_seconds, within
-from opgauge.harness.programs import load_program
-from opgauge.harness.trial import REPEATED, Fault, RefusedData, Subject, Trial
+from opgauge.harness.programs.feeds import redrawn_feeds
 
 __all__ = ["PassDiff", "Survey", "check_pass", "count_kernels", "replay", "survey"]
 
@@ -236,7 +236,7 @@ class _Check:
         if (
             asked
             and trial.after
-            and pass_hygiene.count_costly(trial.after) > pass_hygiene.count_costly(before)
+            and contract.count_costly(trial.after) > contract.count_costly(before)
         ):
             trial.subject = subject.replace(may_repeat_work=True)
             trial.fault = None if trial.fault and trial.fault.kind == REPEATED else trial.fault

@@ -15,9 +15,9 @@ from opgauge.compiler.runtime import Target, compile, get_target
 from opgauge.errors import OpgaugeError
 from opgauge.harness.arguments import check_keywords
 from opgauge.harness.context import current_case
-from opgauge.harness.data import complete_feeds, draw
 from opgauge.harness.op_check import check_op
 from opgauge.harness.pass_check import PassDiff, check_pass
+from opgauge.harness.programs.feeds import complete_feeds, draw
 
 BASE_PASSES = ("AutoCast", "Decomposer", "TransToCustomCallPass")
 

@@ -21,8 +21,8 @@ from opgauge.compiler.tracer.state.breaks import Cut
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.arguments import check_flag, check_keywords, explicit_tolerance
 from opgauge.harness.context import current_case
-from opgauge.harness.kernel_audit import Audit, far_apart
-from opgauge.harness.snapshots import Numbers, Walk
+from opgauge.harness.oracle.kernel_audit import Audit, far_apart
+from opgauge.harness.oracle.python_state import Numbers, Walk
 from opgauge.harness.testcase import Case
 
 Place = tuple[CodeType, int]

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from opgauge.compiler.ir import Value as Value
     from opgauge.compiler.ir import to_dot as to_dot
     from opgauge.compiler.onnx import from_onnx as from_onnx
-    from opgauge.compiler.onnx import onnx_pass as onnx_pass
     from opgauge.compiler.onnx import to_onnx as to_onnx
     from opgauge.compiler.ops import Axes as Axes
     from opgauge.compiler.ops import Perm as Perm
@@ -45,10 +44,11 @@ if TYPE_CHECKING:
     from opgauge.compiler.tracer import trace as trace
     from opgauge.errors import OpgaugeError as OpgaugeError
     from opgauge.harness.context import current_case as current_case
-    from opgauge.harness.neighbours import variation as variation
     from opgauge.harness.op_check import check_op as check_op
     from opgauge.harness.oracle import assert_matches as assert_matches
+    from opgauge.harness.outside.onnx.bridge import onnx_pass as onnx_pass
     from opgauge.harness.pass_check import check_pass as check_pass
+    from opgauge.harness.programs import variation as variation
     from opgauge.harness.testcase import OpTest as OpTest
     from opgauge.harness.testcase import PassTest as PassTest
     from opgauge.harness.trace_check import TraceTest as TraceTest
@@ -64,11 +64,12 @@ _MODULES = {
     "compiler.patterns": ["Decline", "PatternMatcher", "Role", "Rule", "pattern", "rule_for"],
     "compiler.runtime": ["Target", "compile", "compile_schedule", "register_target"],
     "compiler.schedule": ["IRSchedule", "ScheduleBlockGraph", "lower"],
-    "compiler.onnx": ["from_onnx", "onnx_pass", "to_onnx"],
+    "compiler.onnx": ["from_onnx", "to_onnx"],
+    "harness.outside.onnx.bridge": ["onnx_pass"],
     "compiler.ops.grad": ["grad"],
     "compiler.tracer": ["explain", "jit", "trace"],
     "harness.trace_check": ["TraceTest", "check_trace"],
-    "harness.neighbours": ["variation"],
+    "harness.programs": ["variation"],
     "errors": ["OpgaugeError"],
     "harness.context": ["current_case"],
     "harness.op_check": ["check_op"],

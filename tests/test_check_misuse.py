@@ -20,8 +20,8 @@ from opgauge import (
     rule_for,
     variation,
 )
-from opgauge.harness import reproducers, trial
-from opgauge.harness.neighbours import VARIATIONS
+from opgauge.harness.engine import reproducers, trial
+from opgauge.harness.programs import VARIATIONS
 
 X = np.ones((2, 3), "float32")
 

@@ -14,7 +14,7 @@ from opgauge.compiler.ops import OPS
 from opgauge.harness.cli import main
 from opgauge.harness.fuzz.campaign import Campaign
 from opgauge.harness.fuzz.functions import check_function, random_function, try_function
-from opgauge.harness.fuzz.graphs import fuzzable_ops, random_graph
+from opgauge.harness.programs.random_graphs import fuzzable_ops, random_graph
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ import onnx
 from onnx import helper
 
 from opgauge import OpgaugeError, apply_passes, compile, from_onnx, onnx_pass, parse, to_onnx
-from opgauge.compiler.onnx import sandbox
 from opgauge.compiler.ops.reference import evaluate
-from opgauge.harness.outside.corpus import models
+from opgauge.harness.isolation import workers as sandbox
+from opgauge.harness.outside.onnx.corpus import models
 from opgauge.harness.pass_check import survey
 
 CORPUS = models()

@@ -12,14 +12,14 @@ pytest.importorskip("onnxruntime")
 import onnx
 
 from opgauge import NetBuilder, OpgaugeError, assert_matches, compile, from_onnx, parse, to_onnx
-from opgauge.compiler.onnx.runtime import Session
 from opgauge.compiler.ops.onnx import definition
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.errors import UnsupportedError
-from opgauge.harness.data import complete_feeds
-from opgauge.harness.outside.check import load_model
-from opgauge.harness.outside.corpus import models
-from opgauge.harness.outside.node_cases import FaultyCase, check_node_case
+from opgauge.harness.cli.check_corpus import load_model
+from opgauge.harness.outside.onnx.corpus import models
+from opgauge.harness.outside.onnx.node_cases import FaultyCase, check_node_case
+from opgauge.harness.outside.onnx.runtime import Session
+from opgauge.harness.programs.feeds import complete_feeds
 
 CORPUS = models()
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -21,10 +21,11 @@ from opgauge import (
     from_onnx,
     onnx_pass,
 )
-from opgauge.compiler.onnx import validity
-from opgauge.compiler.onnx.runtime import Session
-from opgauge.harness.outside import check, onnxruntime_target
-from opgauge.harness.outside.corpus import models
+from opgauge.harness.cli import check_corpus as check
+from opgauge.harness.outside import onnxruntime_target
+from opgauge.harness.outside.onnx import validity
+from opgauge.harness.outside.onnx.corpus import models
+from opgauge.harness.outside.onnx.runtime import Session
 from opgauge.harness.pass_check import survey
 
 CORPUS = models()

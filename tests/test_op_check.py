@@ -11,8 +11,8 @@ from opgauge.compiler.ops.reference import evaluate
 from opgauge.compiler.runtime.kernel import CompiledKernel
 from opgauge.errors import UnsupportedError
 from opgauge.harness.context import Case, running
-from opgauge.harness.data import draw
 from opgauge.harness.oracle import Inconclusive
+from opgauge.harness.programs.feeds import draw
 
 
 def graph_of(build, *types):

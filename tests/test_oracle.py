@@ -10,9 +10,9 @@ from opgauge import NetBuilder, OpgaugeError, apply_passes, assert_matches, chec
 from opgauge.compiler.ir import TensorType
 from opgauge.compiler.ops import OPS, Op
 from opgauge.compiler.ops.reference import evaluate
-from opgauge.harness.fuzz.graphs import random_graph
 from opgauge.harness.oracle import Expectation, Inconclusive
 from opgauge.harness.oracle import pointwise as pointwise_module
+from opgauge.harness.programs.random_graphs import random_graph
 
 inf, nan = np.inf, np.nan
 LOOSE = ("reassociate", "contract", "signed_zeros", "subnormals")

@@ -24,10 +24,10 @@ from opgauge import (
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.compiler.passes import make_pass
 from opgauge.harness.context import Case, running
-from opgauge.harness.neighbours import VARIATIONS
+from opgauge.harness.engine.reproducers import array_source
+from opgauge.harness.engine.shrinking import shrink
 from opgauge.harness.pass_check import survey
-from opgauge.harness.reproducers import array_source
-from opgauge.harness.shrinking import shrink
+from opgauge.harness.programs import VARIATIONS
 
 QUICK = {"target": "reference", "reproducers": False}
 

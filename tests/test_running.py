@@ -394,6 +394,6 @@ def test_other_runs_load_almost_nothing(tmp_path):
 
 
 def test_reporting_needs_no_compiler():
-    script = "import sys, opgauge.harness.cli, opgauge.harness.commands.report; print(*sys.modules)"
+    script = "import sys, opgauge.harness.cli, opgauge.harness.cli.report; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"numpy", "pytest", "opgauge.compiler"} & set(loaded)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from opgauge import jit
-from opgauge.harness.snapshots import Numbers, Walk
+from opgauge.harness.oracle.python_state import Numbers, Walk
 
 SEEDS = int(os.environ.get("OPGAUGE_TRACER_SEEDS", "60")) // 20
 DTYPES = ["bool", "int8", "uint8", "int32", "int64", "uint64", "float16", "float32", "float64"]

@@ -10,11 +10,11 @@ from benchmarks.pass_checks import long_chain, program
 from benchmarks.rewrites.published import PUBLISHED
 from opgauge import assert_matches, check_op, check_pass, ops
 from opgauge.compiler.ops.reference import evaluate
-from opgauge.harness.data import complete_feeds
-from opgauge.harness.neighbours import VARIATIONS
-from opgauge.harness.neighbours.search import Search
+from opgauge.harness.engine.shrinking import shrink
 from opgauge.harness.pass_check import survey
-from opgauge.harness.shrinking import shrink
+from opgauge.harness.programs import VARIATIONS
+from opgauge.harness.programs.feeds import complete_feeds
+from opgauge.harness.programs.search import Search
 
 QUIET = {"target": "reference", "reproducers": False}
 

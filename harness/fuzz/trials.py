@@ -15,12 +15,12 @@ from opgauge.compiler.ops.reference import DATA_ERRORS
 from opgauge.compiler.passes import PASSES, apply_passes, as_passes
 from opgauge.compiler.runtime import get_target
 from opgauge.errors import UnsupportedError
-from opgauge.harness.fuzz.graphs import random_graph
-from opgauge.harness.gradients import check_gradients, is_differentiable
-from opgauge.harness.hygiene import run_guarded
+from opgauge.harness.engine.reproducers import array_source
+from opgauge.harness.engine.shrinking import shrink
 from opgauge.harness.oracle import Expectation, Inconclusive
-from opgauge.harness.reproducers import array_source
-from opgauge.harness.shrinking import shrink
+from opgauge.harness.oracle.gradients import check_gradients, is_differentiable
+from opgauge.harness.oracle.memory_safety import run_guarded
+from opgauge.harness.programs.random_graphs import random_graph
 
 SHRINK_TRIALS = 150
 LAYOUTS: dict[str, Callable[[Array], Array]] = {

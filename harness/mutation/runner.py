@@ -27,11 +27,11 @@ from opgauge.compiler.ir.graph import FUSION_GROUPS, subgraph
 from opgauge.compiler.passes import Pass, apply_passes
 from opgauge.compiler.runtime import get_target
 from opgauge.errors import OpgaugeError
+from opgauge.harness.engine.reproducers import CHECKING
+from opgauge.harness.engine.trial import Subject, Trial
 from opgauge.harness.mutation import kernels, rules, witnesses
 from opgauge.harness.mutation.kernels import KernelMutant
 from opgauge.harness.mutation.rules import Function, RuleMutant
-from opgauge.harness.reproducers import CHECKING
-from opgauge.harness.trial import Subject, Trial
 
 Mutant: TypeAlias = RuleMutant | KernelMutant
 # A mutant counts as hanging after this many times its tests' usual time, and this many seconds.

@@ -9,17 +9,17 @@ import numpy as np
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.errors import OpgaugeError
-from opgauge.harness.data import complete_feeds
-from opgauge.harness.effects import count_kernels, removed_ops
-from opgauge.harness.findings import Finding
+from opgauge.harness.engine.expected_effects import count_kernels, removed_ops
+from opgauge.harness.engine.findings import Finding
+from opgauge.harness.engine.reproducers import pass_options, source_of_test
+from opgauge.harness.engine.shrinking import shrink
+from opgauge.harness.engine.trial import Subject, Trial
 from opgauge.harness.mutation.kernels import KernelMutant
 from opgauge.harness.mutation.rules import RuleMutant
-from opgauge.harness.neighbours import VARIATIONS
-from opgauge.harness.neighbours.search import Search
 from opgauge.harness.pass_check import survey
-from opgauge.harness.reproducers import pass_options, source_of_test
-from opgauge.harness.shrinking import shrink
-from opgauge.harness.trial import Subject, Trial
+from opgauge.harness.programs import VARIATIONS
+from opgauge.harness.programs.feeds import complete_feeds
+from opgauge.harness.programs.search import Search
 
 BUDGET = 600
 MAX_SEEDS = 4

@@ -7,13 +7,13 @@ from opgauge.compiler.ops.reference import DATA_ERRORS, Feeds, check_feeds
 from opgauge.compiler.passes import as_freedoms
 from opgauge.errors import OpgaugeError
 from opgauge.harness.arguments import as_outputs, check_flag
+from opgauge.harness.loading import load_program
 from opgauge.harness.oracle.expectation import (
     MAX_INCONCLUSIVE,
     Expectation,
     Inconclusive,
     Verdict,
 )
-from opgauge.harness.programs import load_program
 
 __all__ = [
     "MAX_INCONCLUSIVE",

@@ -10,7 +10,7 @@ import pytest
 
 pytest.importorskip("onnx")
 
-from opgauge.harness.outside.node_cases import FaultyCase, check_node_case, node_cases
+from opgauge.harness.outside.onnx.node_cases import FaultyCase, check_node_case, node_cases
 
 SAMPLE = 60
 

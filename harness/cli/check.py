@@ -1,0 +1,86 @@
+"""`opgauge check`: `check_pass` on a graph or model file, with no test written."""
+
+import argparse
+from pathlib import Path
+
+from opgauge.errors import OpgaugeError
+from opgauge.harness.cli.loading import fitted, load_graph, load_passes, load_project
+from opgauge.harness.plugin.options import COUNT, NAMES, PATH, names_in
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "With no FILE, an ONNX pass is checked on the models that ship with opgauge."
+    add = parser.add_argument
+    add("file", nargs="?", type=PATH, metavar="FILE", help="graph text or ONNX")
+    add(
+        "--pass",
+        dest="passes",
+        action="append",
+        type=NAMES,
+        required=True,
+        metavar="PASS",
+        help="a registered name, module:function or file.py:function; may be repeated",
+    )
+    add("--base", action="append", default=[], metavar="PASS", help="runs first")
+    add("--allow", default="", metavar="A,B", help="freedoms to grant")
+    add("--all-equal", action="store_true", help="allow no change in rounding")
+    add("--strict", action="store_true", help="grant an ONNX pass no freedom")
+    add("--neighbours", type=COUNT, metavar="N", help="graphs to try (default: 200)")
+    add("--target", default="cpu", help="default: cpu")
+    add("--seed", type=COUNT, default=0, help="varies all drawn data")
+    add("--out", type=PATH, metavar="DIR", help="for reproducers")
+
+
+def execute(args: argparse.Namespace) -> int:
+    from opgauge.harness.context import Case, running
+    from opgauge.reports.disk import require_writable
+
+    args.file, args.out = (Path(word) if word else None for word in (args.file, args.out))
+    if args.out:
+        require_writable(args.out)
+    load_project()
+    with running(Case(target=args.target, seed=args.seed)):
+        try:
+            return _check(args)
+        except AssertionError as error:
+            print(error)
+            return 1
+
+
+def _check(args: argparse.Namespace) -> int:
+    from opgauge.compiler.patterns import Rule
+    from opgauge.harness.engine.expected_effects import why_not
+    from opgauge.harness.pass_check import survey
+
+    passes = load_passes(args.passes)
+    if args.file is None:
+        if len(passes) != 1 or isinstance(passes[0], str | Rule):
+            raise OpgaugeError("give a FILE, or one ONNX pass as module:function")
+        if args.base or args.allow or args.all_equal:
+            raise OpgaugeError("--base, --allow and --all-equal need a FILE")
+        from opgauge.harness.cli.check_corpus import check_corpus
+
+        return check_corpus(passes[0], strict=args.strict, neighbours=args.neighbours, out=args.out)
+    graph = load_graph(args.file)
+    found = survey(
+        graph,
+        test_passes=fitted(passes, args.file, strict=args.strict),
+        base_passes=fitted(load_passes(args.base), args.file),
+        allow=names_in(args.allow),
+        all_equal=args.all_equal,
+        neighbours=args.neighbours,
+        reproducers=args.out or True,
+    )
+    for note in found.notes:
+        print(f"note: {note}")
+    if found.faults:
+        print(found.report())
+        return 1
+    if not found.trial.fired:
+        reason = why_not(graph, found.trial) or ", so nothing was checked"
+        print(f"{found.trial.subject.label} did not fire{reason}")
+        return 1
+    old, new = (counts.total() for counts in found.trial.op_counts)
+    print(f"{found.trial.subject.label}: no fault found; {old} ops became {new}.")
+    print(found.summary, end="\n" * bool(found.summary))
+    return 0

@@ -1,0 +1,79 @@
+"""The kinds of program that the check functions accept."""
+
+import inspect
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import opgauge
+from opgauge.compiler.frontend import parse
+from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ops.memory import check_memory
+from opgauge.compiler.ops.reference import Feeds
+from opgauge.compiler.ops.verify import verify
+from opgauge.errors import OpgaugeError
+from opgauge.harness.context import current_case
+from opgauge.harness.programs.feeds import complete_feeds
+
+
+def as_graph(program: Any, inputs: Feeds | None) -> Graph:
+    """A graph as it is, an ONNX model imported, or a NumPy function traced on `inputs`."""
+    if isinstance(program, Graph):
+        verify(program)
+        return program
+    if type(program).__name__ == "ModelProto":
+        return opgauge.from_onnx(program, inputs)
+    if not callable(program):
+        kinds = "a Graph, a NumPy function or an ONNX model"
+        raise OpgaugeError(f"a program must be {kinds}, not a {type(program).__name__}")
+    from opgauge.compiler.tracer import trace
+
+    return trace(program, *_arguments(program, inputs))
+
+
+def load_program(program: Any, inputs: Feeds | None) -> tuple[Graph, list[Array]]:
+    """The program as a graph, and data for each of its inputs."""
+    graph = as_graph(program, inputs)
+    if callable(program):
+        # Any other argument is a constant of the traced graph.
+        inputs = [x for x in _arguments(program, inputs) if isinstance(x, np.ndarray | np.generic)]
+    check_memory((value.type for value in graph.users), f"graph {graph.name!r}")
+    rng = np.random.default_rng(current_case().next_seed())
+    return graph, complete_feeds(graph, inputs, rng)
+
+
+def _arguments(function: Any, inputs: Feeds | None) -> list[Any]:
+    if not isinstance(inputs, Mapping | list | tuple):
+        raise OpgaugeError("a function is traced on its inputs: give a list, or a dict by name")
+    try:
+        bind = inspect.signature(function).bind
+        bound = bind(**inputs) if isinstance(inputs, Mapping) else bind(*inputs)
+    except (TypeError, ValueError) as error:
+        raise OpgaugeError(f"the inputs do not fit the function: {error}") from None
+    if bound.kwargs:
+        names = ", ".join(bound.kwargs)
+        raise OpgaugeError(f"inputs go by position; bind {names} with functools.partial")
+    return list(bound.args)
+
+
+def is_onnx_file(path: Path) -> bool:
+    """Binary models are told by their name. Our text starts with `graph`, and ONNX's with `<`."""
+    with path.open("rb") as file:
+        return path.suffix.lower() == ".onnx" or file.read(65536).lstrip(_BLANK).startswith(b"<")
+
+
+_BLANK = b" \t\r\n\xef\xbb\xbf"
+
+
+def read_graph(path: Path) -> Graph:
+    """The graph in a file of our text, or of ONNX's binary or text form."""
+    if is_onnx_file(path):
+        from opgauge.harness.cli.check_corpus import load_model
+
+        return load_model(path)
+    try:
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except (UnicodeDecodeError, OpgaugeError) as error:
+        raise OpgaugeError(f"{path}: {error}") from None

@@ -1,0 +1,1 @@
+"""The bridge to ONNX, the models that ship with opgauge, and ONNX's own node cases."""

@@ -1,0 +1,236 @@
+"""The data that neighbours run on."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from opgauge.compiler.ir import Array, DType, Graph, TensorType, Value
+from opgauge.compiler.ir.types import BOOL, float_info, is_float
+from opgauge.harness.programs.knobs import refitted
+
+Rng: TypeAlias = np.random.Generator
+# Feeds, each with a description that is empty for ordinary data.
+Datasets: TypeAlias = Iterator[tuple[str, list[Array]]]
+# Takes a generator, a type and the graph's own constants. The result is converted to the type.
+Style: TypeAlias = Callable[[Rng, TensorType, Sequence[float]], Array]
+
+
+def _ordinary(rng: Rng, kind: TensorType, constants: Sequence[float] = ()) -> Array:
+    if is_float(kind.dtype):
+        return np.asarray(rng.uniform(-3, 3, kind.shape))
+    low = 0 if kind.dtype.kind in "ub" else -20
+    return np.asarray(rng.integers(low, 2 if kind.dtype == BOOL else 20, kind.shape))
+
+
+def _scaled(low: float, high: float, sign: int = 0) -> Style:
+    """Magnitudes between the bounds, evenly in their logarithm. Integers get what fits."""
+
+    def style(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
+        sizes = np.exp(rng.uniform(math.log(low), math.log(high), kind.shape))
+        signed = sizes * (sign or rng.choice([-1, 1], kind.shape))
+        if is_float(kind.dtype):
+            limit = float(float_info(kind.dtype).max)
+            return np.asarray(np.clip(signed, -limit, limit))
+        whole = np.clip(signed + np.sign(signed), -(2.0**62), 2.0**62).astype(np.int64)
+        # A float has no low bits to give to a large integer.
+        return np.asarray(whole + rng.integers(1024, size=kind.shape) * (np.abs(whole) > 2**53))
+
+    return style
+
+
+@cache
+def _limits(dtype: DType) -> Array:
+    """The finite numbers at the edges of a dtype, and of the narrower ones."""
+    if dtype == BOOL:
+        return np.array([False, True])
+    if is_float(dtype):
+        info = float_info(dtype)
+        big, small = float(info.max), float(info.smallest_normal)
+        sizes = [0.0, 0.0, 1.0, 1 + float(info.eps), 95.0, 800.0]
+        sizes += [big, big**0.5 * 2, small, small / 4]
+        return np.array([*sizes, *(-n for n in sizes)]).astype(dtype)
+    low, high = int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
+    edges = [low, low + 1, -1, 0, 1, 128, 257, -129, high - 1, high]
+    edges += [2**16 + 1, 2**24, 2**24 + 1, 2**53, 2**53 + 1]  # where floats stop counting
+    return np.array([n for n in (*edges, low, high) if low <= n <= high], dtype)
+
+
+def _ties(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
+    """Few distinct numbers. A zero and one of the graph's constants are always among them."""
+    pool = np.array([-2, -1, -0.0, 0.0, 1, 2, 0.5, -1.5, 2.5, *constants, *(-n for n in constants)])
+    flat = rng.choice(rng.choice(pool, max(2, min(kind.size // 2, 8))), kind.size)
+    musts = [0.0, rng.choice(constants or [1.0])]
+    count = min(2, kind.size)
+    flat[rng.permutation(kind.size)[:count]] = rng.permutation(musts)[:count]
+    return flat.reshape(kind.shape).astype(np.float64 if is_float(kind.dtype) else np.int64)
+
+
+def _sparse(*specials: float) -> Style:
+    """Ordinary data with one special value in every other row, so that it masks nothing."""
+
+    def style(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
+        if not is_float(kind.dtype) or not kind.size:
+            return STYLES["extreme"](rng, kind, constants)
+        rows = _ordinary(rng, kind).reshape(-1, kind.shape[-1] if kind.shape else 1)
+        chosen = np.arange(0, len(rows), 2)
+        rows[chosen, rng.integers(rows.shape[1], size=len(chosen))] = rng.choice(
+            specials, len(chosen)
+        )
+        return rows.reshape(kind.shape)
+
+    return style
+
+
+def _borderline(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
+    """Numbers next to where something rounds: to a whole number, or to a narrower float."""
+    if not is_float(kind.dtype):
+        powers = np.left_shift(1, rng.integers(0, min(8 * kind.dtype.itemsize, 63), kind.shape))
+        return np.asarray((powers + rng.integers(-1, 2, kind.shape)) * rng.choice([-1, 1]))
+    ties = [1 + odd * 2.0**-bits for bits in (8, 11, 24) for odd in (1, 3)]
+    edges = rng.choice([0.5, 0.5, 1.0, 1.5, 2.5, 2.0**23, 65520.0, *ties], kind.shape)
+    nudge = rng.choice([-0.5, 0.0, 1.0], kind.shape) * float(float_info(kind.dtype).eps)
+    limit = float(float_info(kind.dtype).max)
+    return np.asarray(np.fmin(edges * (1 + nudge), limit) * rng.choice([-1, 1], kind.shape))
+
+
+def _offset(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
+    """Far from zero and close together, so that differences cancel and sums grow."""
+    reach = 100 if kind.dtype.itemsize == 1 else 20_000 if kind.dtype.itemsize == 2 else 1000
+    return np.asarray(_ordinary(rng, kind) + reach * (kind.dtype != BOOL))
+
+
+def _among(*pool: float) -> Style:
+    return lambda rng, kind, constants: np.asarray(rng.choice(np.array(pool), kind.shape))
+
+
+STYLES: dict[str, Style] = {
+    "ordinary": _ordinary,
+    "all negative": _scaled(0.2, 8, -1),
+    "all positive": _scaled(0.2, 8, 1),
+    "tied": _ties,
+    "fractions": _scaled(0.01, 1),
+    "signed zeros": _among(0.0, -0.0),
+    "large": _scaled(20, 2000),
+    "huge": _scaled(1e4, 1e38),
+    "tiny": _scaled(1e-38, 1e-4),
+    "next to where they round": _borderline,
+    "close together, far from zero": _offset,
+    "extreme": lambda rng, kind, constants: np.asarray(rng.choice(_limits(kind.dtype), kind.shape)),
+    "infinite": _sparse(math.inf, -math.inf),
+    "NaN": _sparse(math.nan),
+}
+_ALWAYS, _NOT_FINITE = ("ordinary", "tied", "extreme"), ("infinite", "NaN")
+# A larger array repeats a draw of this size, which is a prime so that its rows still differ.
+MAX_DRAWN = 10_007
+
+
+def drawn(style: str, rng: Rng, kind: TensorType, constants: Sequence[float] = ()) -> Array:
+    with np.errstate(all="ignore"):
+        return np.array(STYLES[style](rng, kind, constants).astype(kind.dtype), order="C")
+
+
+class Data:
+    """Draws feeds. Most neighbours have the same input types, so draws are kept and shared."""
+
+    def __init__(self, rng: Rng, given: Mapping[str, Array], *, finite: bool) -> None:
+        self.rng, self.given = rng, given
+        self.styles = [name for name in STYLES if not (finite and name in _NOT_FINITE)]
+        self.in_turn = [name for name in self.styles if name not in _ALWAYS]
+        self._drawn: dict[object, Array] = {}
+        self._turn = 0
+
+    def thorough(self, graph: Graph) -> Datasets:
+        """Every style: on all inputs, and on each alone. Small inputs are drawn more often."""
+        smallest = min((value.size for value in graph.inputs), default=64)
+        for draw in range(max(1, min(4, 16 // max(smallest, 1)))):
+            for style in self._styles_for(graph):
+                yield (
+                    _describe(style) or "the inputs have other values",
+                    self.feeds(graph, style, draw),
+                )
+        plain = self.feeds(graph, "ordinary")
+        for i, value in enumerate(graph.inputs[:3] if len(graph.inputs) > 1 else ()):
+            for style in self.in_turn:
+                special = self.feeds(graph, style)[i]
+                what = f"the elements of %{graph.names[value]} are {style}"
+                yield what, [*plain[:i], special, *plain[i + 1 :]]
+
+    def quick(self, graph: Graph) -> Datasets:
+        """A few styles, and different ones from one neighbour to the next."""
+        self._turn += 1
+        tiny = all(value.size < 4 for value in graph.inputs)
+        count = 6 if tiny else 3
+        turns = [
+            self.in_turn[(self._turn * 2 + i * 3 + i // 3) % len(self.in_turn)]
+            for i in range(count)
+        ]
+        turns = [style for style in turns if style in self._styles_for(graph)]
+        for style in (*_ALWAYS, *turns) if graph.inputs else _ALWAYS[:1]:
+            yield _describe(style), self.feeds(graph, style, self._turn % (5 if tiny else 2))
+        for draw in (5, 6) if tiny and graph.inputs else ():
+            yield _describe("tied"), self.feeds(graph, "tied", draw)
+
+    def _styles_for(self, graph: Graph) -> list[str]:
+        floats = any(is_float(value.dtype) for value in graph.inputs)
+        return [style for style in self.styles if floats or style not in _NOT_FINITE]
+
+    def like(self, graph: Graph, descriptions: Sequence[str]) -> Datasets:
+        """Ordinary data, then data in the styles that were so described."""
+        for style in self.styles:
+            if _describe(style) in ("", *descriptions):
+                yield from ((_describe(style), self.feeds(graph, style, draw)) for draw in (0, 1))
+
+    def feeds(self, graph: Graph, style: str, draw: int = 0) -> list[Array]:
+        constants = _constants(graph) if style == "tied" else ()
+        feeds: list[Array] = []
+        for position, value in enumerate(graph.inputs):
+            echoes = style == "extreme" and position == 1 and value.type == graph.inputs[0].type
+            key = (style, draw, position, value.type, constants, echoes)
+            if key not in self._drawn:
+                shape = value.shape if value.size <= MAX_DRAWN else (MAX_DRAWN,)
+                self._drawn[key] = drawn(style, self.rng, TensorType(value.dtype, shape), constants)
+                if echoes:
+                    _echo(self.rng, self._drawn[key], feeds[0])
+            array = self._drawn[key]
+            array = array if array.shape == value.shape else np.resize(array, value.shape)
+            array.flags.writeable = False
+            feeds.append(array)
+        return feeds
+
+    def tamed(self, graph: Graph, feeds: Sequence[Array]) -> Iterator[list[Array]]:
+        """Data more like the author's, for ops that refuse some: an index out of range, say."""
+        own = [
+            refitted(self.given.get(graph.names[value], np.ones(1)), value.type)
+            for value in graph.inputs
+        ]
+        yield [new if is_float(new.dtype) else old for new, old in zip(feeds, own)]
+        yield [new if is_float(new.dtype) else np.zeros_like(new) for new in feeds]
+        yield own
+
+
+def _echo(rng: Rng, array: Array, first: Array) -> None:
+    """Puts every other element next to the first input's, where comparisons are closest."""
+    near = first.reshape(-1)[: array.size : 2]
+    if is_float(array.dtype):
+        near = np.where(rng.random(near.shape) < 0.5, near, -near)
+    array.reshape(-1)[::2] = near if is_float(array.dtype) else near ^ True
+
+
+def _describe(style: str) -> str:
+    return "" if style == "ordinary" else f"the inputs are {style}"
+
+
+def _constants(graph: Graph) -> tuple[float, ...]:
+    """The graph's own small numbers: thresholds show only on data that hits them."""
+    found: list[Any] = []
+    for node in graph.nodes:
+        found += [x for x in node.inputs if not isinstance(x, Value)]
+        for item in node.attrs.values():
+            if isinstance(item, np.ndarray) and item.size == 1:
+                found.append(item.item())
+            elif isinstance(item, float):
+                found.append(item)
+    return tuple(dict.fromkeys(float(n) for n in found if abs(n) < 1e9))[:4]
