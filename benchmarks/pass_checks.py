@@ -5,11 +5,10 @@ import time
 import numpy as np
 from tabulate import tabulate
 
+from corpus.rewrites import REWRITES
 from opgauge import NetBuilder, check_pass, ops
 from opgauge.harness.context import Case, running
 from opgauge.harness.testcase import BASE_PASSES
-
-from .rewrites.published import PUBLISHED
 
 
 def program(build, *shapes):
@@ -57,7 +56,7 @@ def main():
         [name, *timed(graph, test_passes=[item], base_passes=BASE_PASSES)]
         for name, (graph, item) in CHECKS.items()
     ]
-    buggy = next(each.buggy for each in PUBLISHED if each.name == "scale_across_relu")
+    buggy = next(each.buggy for each in REWRITES if each.name == "scale_across_relu")
     large = program(long_chain, [8, 16], [8, 16])
     feeds = list(np.random.default_rng(0).uniform(-1, 1, (2, 8, 16)).astype("float32"))
     rows.append(

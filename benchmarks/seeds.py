@@ -14,6 +14,7 @@ from itertools import product
 
 from tabulate import tabulate
 
+from corpus.rewrites import SETS
 from opgauge import check_pass, ops
 from opgauge.compiler.passes import PASSES, as_passes
 from opgauge.harness.context import Case, running
@@ -22,7 +23,6 @@ from opgauge.suites import passes as suites
 from opgauge.suites.passes.table import TableTest
 
 from .pass_checks import program
-from .unsound_rewrites import SETS
 
 
 def table_rows():

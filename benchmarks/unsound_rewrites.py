@@ -7,29 +7,8 @@ import argparse
 
 from tabulate import tabulate
 
+from corpus.rewrites import SETS
 from opgauge.harness.context import Case, running
-
-from .rewrites.assorted import ASSORTED
-from .rewrites.everyday import EVERYDAY
-from .rewrites.further import FURTHER
-from .rewrites.guarded import GUARDED
-from .rewrites.invented import INVENTED
-from .rewrites.networks import NETWORKS
-from .rewrites.published import PUBLISHED
-from .rewrites.reported import REPORTED
-from .rewrites.whole_graph import WHOLE_GRAPH
-
-SETS = {
-    "published": PUBLISHED,
-    "invented": INVENTED,
-    "networks": NETWORKS,
-    "guarded": GUARDED,
-    "whole graph": WHOLE_GRAPH,
-    "assorted": ASSORTED,
-    "reported": REPORTED,
-    "everyday": EVERYDAY,
-    "further": FURTHER,
-}
 
 
 def findings(rewrite, version, seeds):

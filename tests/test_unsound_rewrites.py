@@ -3,12 +3,11 @@
 import numpy as np
 import pytest
 
-from benchmarks.rewrites.invented import INVENTED
-from benchmarks.rewrites.networks import NETWORKS
-from benchmarks.rewrites.published import PUBLISHED
-from benchmarks.unsound_rewrites import SETS
+from corpus.rewrites import SETS
 from opgauge import check_pass
 from opgauge.harness.context import Case, running
+
+PUBLISHED, INVENTED, NETWORKS = SETS["published"], SETS["invented"], SETS["networks"]
 
 
 def each(rewrites):

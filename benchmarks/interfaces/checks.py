@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.interfaces.job import Job
 from benchmarks.interfaces.programs import mixed_graph
 from benchmarks.pass_checks import long_chain, program
-from benchmarks.rewrites.published import PUBLISHED
+from corpus.rewrites import REWRITES
 from opgauge import assert_matches, check_op, check_pass, ops
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.harness.engine.shrinking import shrink
@@ -52,7 +52,7 @@ def checking(graph, name="TransposeFoldingInput"):
 
 
 def failing(count):
-    buggy = next(each.buggy for each in PUBLISHED if each.name == "scale_across_relu")
+    buggy = next(each.buggy for each in REWRITES if each.name == "scale_across_relu")
     graph = program(lambda x, y: long_chain(x, y, count // 4, count // 4 - 2), [8, 16], [8, 16])
 
     def run():
