@@ -1,7 +1,7 @@
 """The case that is running: which target it checks, its seed, and what it has measured."""
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -18,6 +18,8 @@ class Case:
     # One entry of plain data for each check that ran. They travel on the pytest report.
     checks: list[dict[str, Any]] = field(default_factory=list)
     draws: int = 0
+    # Hears of each check as it starts, since the process may not live to report it.
+    announce: Callable[[dict[str, Any]], None] = lambda check: None
 
     def next_seed(self) -> list[int]:
         self.draws += 1
@@ -26,6 +28,7 @@ class Case:
     def record(self, kind: str, **details: Any) -> dict[str, Any]:
         """Starts a check's entry. The check adds to it as it goes, so a failure keeps its part."""
         self.checks.append({"kind": kind, **details})
+        self.announce(self.checks[-1])
         return self.checks[-1]
 
 

@@ -40,6 +40,7 @@ class Record(NamedTuple):
     seconds: float = 0.0
     known: Known | None = None
     checks: Sequence[Mapping[str, Any]] = ()
+    options: Sequence[str] = ()  # of `opgauge run`, which a rerun of a case that did not pass needs
 
     @property
     def key(self) -> tuple[str, str]:

@@ -60,4 +60,5 @@ def rerun_command(record: Record, seed: int) -> str:
     """A POSIX shell command for the project's root. It leaves the whole run's report alone."""
     source = "./" * record.file.startswith(("-", "@")) + record.file or "--shipped"
     words = [source, "--case", exactly(record.id), "--target", record.target, "--seed", str(seed)]
+    words += record.options
     return shlex.join(["opgauge", "run", *words, "--full", "--out", "opgauge-report/rerun"])

@@ -27,6 +27,7 @@ _RECORD: dict[str, tuple[type, ...]] = {
     "seconds": _NUMBER,
     "known": (dict,),
     "checks": (list,),
+    "options": (list,),
 }
 
 
@@ -83,6 +84,8 @@ def record_from_data(data: Any) -> Record:
         fields["seconds"] = _seconds(data)
     if "known" in fields:
         fields["known"] = Known(_state(data["known"]), _get(data["known"], "reason", str))
+    if "options" in fields:
+        _strings(data, "options", list)
     for check in fields.get("checks", ()):
         _get(check, "kind", str)
     return Record(**fields)

@@ -66,14 +66,12 @@ def test_remote_workers_behind_a_proxy(tmp_path):
                 os.remove(item.config.workerinput["opgauge_dump"])
     """
     project.write("conftest.py", hidden)
-    project.env["PYTHONUNBUFFERED"] = "1"
-    with project.start("execnet.script.socketserver", "127.0.0.1:0") as process:
-        try:
-            port = re.search(r"'127.0.0.1', (\d+)", process.stdout.readline())[1]
-            gateways = ["--px", f"id=far//socket=127.0.0.1:{port}", "--tx", "2*popen//via=far"]
-            project.run("test_five.py", *gateways, status=1)
-        finally:
-            process.kill()
+    # This stands in for ssh, whose last argument is a command for the other machine's shell.
+    ssh = project.write("bin/ssh", '#!/bin/sh\nfor last; do :; done\ncd /; exec sh -c "$last"')
+    ssh.chmod(0o755)
+    project.env["PATH"] = f"{tmp_path / 'bin'}:{project.env['PATH']}"
+    gateway = f"id=far//ssh=other//execmodel=thread//python={sys.executable}//chdir={tmp_path}"
+    project.run("test_five.py", "--px", gateway, "--tx", "2*popen//via=far", status=1)
     assert project.states() == FIVE_STATES
 
 

@@ -11,10 +11,10 @@ import pytest
 
 from opgauge.harness.cli import INTERRUPTED
 from opgauge.harness.plugin.cases import SHIPPED
+from opgauge.harness.plugin.reruns import COPY, QUIET
 from opgauge.harness.plugin.settings import Settings
 
-# pytest would rewrite the asserts in this package, which is already running.
-_QUIET = ["-W", "ignore:Module already imported:pytest.PytestAssertRewriteWarning"]
+_QUIET = ["-W", QUIET]
 
 
 def run_pytest(words: list[str], settings: Settings, *plugins: object, shipped_only: bool) -> int:
@@ -51,7 +51,7 @@ def _configuration(settings: Settings, shipped_only: bool) -> Iterator[list[str]
         yield ["-c", os.devnull, *places, "-o", f"cache_dir={root / '.opgauge_cache'}"]
     elif content.startswith(codecs.BOM_UTF8) and not (root / "pytest.ini").exists():
         # pytest refuses a byte-order mark, so it gets a copy: beside it, as paths are relative.
-        copy = root / f".pyproject.{os.getpid()}.toml"
+        copy = root / f"{COPY}{os.getpid()}.toml"
         try:
             copy.write_bytes(content.removeprefix(codecs.BOM_UTF8))
             yield ["-c", str(copy)]

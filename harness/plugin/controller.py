@@ -1,15 +1,15 @@
 """The plugin's work in the one process that gathers records and writes files."""
 
 import json
-import math
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Generator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,8 @@ import pytest
 
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.watchdog import last_words
-from opgauge.harness.plugin.outcomes import settle
+from opgauge.harness.plugin.outcomes import settle, with_checks
+from opgauge.harness.plugin.reruns import options_to_keep
 from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.disk import describe, require_writable
 from opgauge.reports.known import KnownFailures
@@ -27,6 +28,16 @@ from opgauge.reports.storage import RESULTS, record_from_data
 
 INTERRUPTED = "the run was interrupted"
 _STOPPED = "the run stopped before this case"
+
+
+@dataclass
+class Progress:
+    """What is known of a case before its report, on this machine's clock."""
+
+    began: float = field(default_factory=time.monotonic)
+    # When each limit that would end the process runs out, a little early, and its seconds.
+    limits: list[tuple[float, float]] = field(default_factory=list)
+    checks: list[dict[str, Any]] = field(default_factory=list)
 
 
 class Controller:
@@ -38,7 +49,7 @@ class Controller:
         self.collection: dict[str, Any] = {}  # as the first worker described it
         self.hardware: set[str] = set()
         self.records: dict[str, Record] = {}  # by node id
-        self.began: dict[str, float] = {}
+        self.progress: defaultdict[str, Progress] = defaultdict(Progress)
         self.ended: set[str] = set()  # the cases that took a worker with them
         self.ready: set[str] = set()  # the workers that got through collection
         self.problems: list[str] = []
@@ -85,6 +96,13 @@ class Controller:
 
     def receive(self, message: str) -> None:
         news = json.loads(message)
+        if "running" in news:
+            progress = self.progress[news["running"]]
+            if limit := news.get("limit"):
+                progress.limits.append((time.monotonic() + 0.9 * limit, limit))
+            if "check" in news:
+                progress.checks.append(news["check"])
+            return
         self.hardware.add(news["hardware"])
         if "cases" in news and not self.collection:
             self.collection = news
@@ -99,10 +117,11 @@ class Controller:
             raise KeyboardInterrupt
         if error and node.gateway.id not in self.ready:
             # Its replacement would die in the same place, and so on for ever.
-            cause, stack = last_words(self._dump(node)) or ("", "")
-            self.problems.append(
-                f"a worker died collecting tests: {cause or error}\n{stack}".strip()
-            )
+            cause, stack = last_words(self._dump(node))
+            if cause.startswith("Timeout"):
+                cause = "an import ran past the time limit, which --timeout sets"
+            problem = f"a worker died collecting tests: {cause or error}\n{stack}"
+            self.problems.append(problem.strip())
             pytest.exit("a worker died collecting tests", pytest.ExitCode.TESTS_FAILED)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
@@ -111,36 +130,48 @@ class Controller:
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.problems.append(f"pytest failed: {excinfo.exconly().splitlines()[-1]}")
 
-    def pytest_runtest_logstart(self, nodeid: str) -> None:
-        self.began[nodeid] = time.time()
+    @pytest.hookimpl(wrapper=True)  # before pytest counts it, as it may be a known failure
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+        if report.nodeid not in self.ended:
+            self._take(report)
+        return (yield)
 
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if report.nodeid in self.ended:
-            return
+    def _take(self, report: pytest.TestReport) -> None:
         if report.when == "setup":  # which comes again if a plugin reruns the test
             self.records.pop(report.nodeid, None)
-            # The news of its start may have waited here while a worker was being replaced.
-            self.began[report.nodeid] = min(report.start, self.began.get(report.nodeid, math.inf))
         earlier = self.records.get(report.nodeid)
-        if hasattr(report, "opgauge") and not (earlier and earlier.failed):
+        if report.when not in ("setup", "call", "teardown"):  # as when pytest-forked's child dies
+            self._cut_short(report, State.CRASH, f"the process died: {report.longrepr}")
+        elif hasattr(report, "opgauge") and not (earlier and earlier.failed):
             self.records[report.nodeid] = record_from_data(json.loads(report.opgauge))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:
-        limit = self.collection["timeouts"][crashitem]
-        seconds = time.time() - self.began.get(crashitem, time.time())
-        overdue = 0 < 0.9 * limit <= seconds
-        cause, stack = last_words(self._dump(report.node)) or ("Timeout" * overdue, "")
-        if cause.startswith("Timeout"):
-            state, message = State.TIMEOUT, f"still running after {limit:g} s, so it was stopped"
+        cause, stack = last_words(self._dump(report.node))
+        limits = sorted(self.progress[crashitem].limits)
+        overdue = [seconds for due, seconds in limits if due <= time.monotonic()]
+        if cause.startswith("Timeout") or (overdue and not cause):
+            when = f"after {overdue[-1]:g} s" if overdue else "at its time limit"
+            state, message = State.TIMEOUT, f"still running {when}, so it was stopped"
         else:
             state, message = State.CRASH, f"the process died{f': {cause}' * bool(cause)}"
         report.longrepr = f"{message}\n\n{stack}".strip()
-        record = record_from_data(self.collection["cases"][crashitem])._replace(
-            state=state, failed=True, message=message, traceback=stack, seconds=round(seconds, 4)
-        )
-        self.records[crashitem] = settle(record, report)
+        self._cut_short(report, state, message, stack)
         self.ended.add(crashitem)
+
+    def _cut_short(
+        self, report: pytest.TestReport, state: State, why: str, stack: str = ""
+    ) -> None:
+        """Records a case whose process ended, with all that it had told of itself."""
+        progress, earlier = self.progress[report.nodeid], self.records.get(report.nodeid)
+        seconds = round(time.monotonic() - progress.began, 4)
+        record = record_from_data(self.collection["cases"][report.nodeid])._replace(
+            state=state, failed=True, message=why, traceback=stack, seconds=seconds
+        )
+        if hasattr(report, "wasxfail"):
+            record = record._replace(state=State.KNOWN_FAILURE, failed=False)
+        checks = earlier.checks if earlier else progress.checks
+        self.records[report.nodeid] = settle(with_checks(record, checks), report)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
@@ -201,7 +232,11 @@ class Controller:
             records.append(
                 self.records.get(nodeid) or record_from_data({"message": _STOPPED, **data})
             )
-        return in_order({record.key: record for record in records}.values())
+        options = options_to_keep(self.config, self.settings.root)
+        return in_order(
+            record._replace(options=options) if record.tone in ("bad", "partial") else record
+            for record in {record.key: record for record in records}.values()
+        )
 
     def _partly_run(self, records: list[Record]) -> set[int]:
         """The known failures that cover more than the cases that ran."""

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping, Set
+import traceback
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import pytest
@@ -12,6 +13,10 @@ from opgauge.reports.records import Record, State
 
 _LONGEST_TEXT = 50_000
 _DEEPEST = 32
+_GRAVEST_FIRST = (
+    *(State.CRASH, State.TIMEOUT, State.WRONG, State.ERROR, State.INCONCLUSIVE),
+    *(State.UNSUPPORTED, State.KNOWN_FAILURE, State.PASS, State.NOT_RUN),
+)
 
 
 def observe(record: Record, call: pytest.CallInfo[None], report: pytest.TestReport) -> Record:
@@ -35,6 +40,27 @@ def observe(record: Record, call: pytest.CallInfo[None], report: pytest.TestRepo
     return record._replace(state=state, failed=True, message=message, traceback=trace)
 
 
+def gravest(own: Record, subtests: Sequence[Record]) -> Record:
+    """A case's one outcome. To reach the end of a test with subtests is no pass by itself."""
+    parts = [*subtests, *[own] * (own.state is not State.PASS or not subtests)]
+    return min(parts, key=lambda part: _GRAVEST_FIRST.index(part.state))
+
+
+def with_checks(record: Record, checks: Sequence[Mapping[str, Any]]) -> Record:
+    """A case that names no op or dtype takes those of its first `check_op`."""
+    first = next((check for check in checks if check["kind"] == "op"), {})
+    op, dtype = (getattr(record, key) or str(first.get(key) or "") for key in ("op", "dtype"))
+    return record._replace(op=op, dtype=dtype, checks=checks)
+
+
+def settle_subtest(record: Record, report: pytest.TestReport, *, may_lack: bool) -> None:
+    """The known-failures file speaks of the whole case, whose own report will be held to it."""
+    if not record.known:
+        settle(record, report, may_lack=may_lack)
+    elif report.failed:
+        report.outcome, report.wasxfail = "skipped", record.known.reason
+
+
 def settle(record: Record, report: pytest.TestReport, *, may_lack: bool = False) -> Record:
     """Applies the known-failures file, to the record and to pytest's report alike."""
     known = record.known
@@ -46,11 +72,13 @@ def settle(record: Record, report: pytest.TestReport, *, may_lack: bool = False)
     if known:
         did = "passed" if record.state is State.PASS else f"gave {record.state}"
         note = f"{did}, but the known-failures file expects {known.state} ({known.reason})"
-        if report.passed:
-            report.outcome, report.longrepr = "failed", note
-        else:
+        message = f"{record.message}\n\n{note}".strip()
+        if report.failed:
             report.sections.append(("opgauge", note))
-        return record._replace(failed=True, message=f"{record.message}\n\n{note}".strip())
+        else:
+            report.outcome, report.longrepr = "failed", message
+            vars(report).pop("wasxfail", None)
+        return record._replace(failed=True, message=message)
     if record.state is State.UNSUPPORTED and may_lack:
         place = report.location[0], (report.location[1] or 0) + 1
         report.outcome, report.longrepr = "skipped", (*place, f"unsupported: {record.headline}")
@@ -90,11 +118,21 @@ def _plain(value: Any, depth: int = 0) -> Any:
 def _state_of(error: BaseException | None, phase: str) -> State:
     if isinstance(error, UnsupportedError):
         return State.UNSUPPORTED
+    if isinstance(error, pytest.fail.Exception) and _raised_in(error) == "pytest_timeout":
+        return State.TIMEOUT
     if phase != "call" or not isinstance(error, AssertionError | pytest.fail.Exception | None):
         return State.ERROR
     # By name: importing the oracle would load the compiler into runs that have no use for it.
     is_unsure = any(kind.__name__ == "Inconclusive" for kind in type(error).__mro__)
     return State.INCONCLUSIVE if is_unsure else State.WRONG
+
+
+def _raised_in(error: BaseException) -> str:
+    """The module that called `pytest.fail`."""
+    names = [
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__)
+    ]
+    return next((name for name in reversed(names) if not name.startswith("_pytest")), "")
 
 
 def _describe(error: BaseException) -> str:

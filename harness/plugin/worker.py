@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import os
 from collections import Counter
 from collections.abc import Generator
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,8 @@ import pytest
 from opgauge.errors import OpgaugeError
 from opgauge.harness.context import Case, running
 from opgauge.harness.isolation.watchdog import Watchdog
-from opgauge.harness.plugin import cases
+from opgauge.harness.plugin import cases, outcomes
 from opgauge.harness.plugin.known_failures import Matches
-from opgauge.harness.plugin.outcomes import observe, settle, skip_reason, to_wire
 from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.known import KnownFailures
 from opgauge.reports.records import Record, State
@@ -24,9 +25,11 @@ from opgauge.reports.storage import record_to_data
 
 RECORD = pytest.StashKey[Record]()
 CASE = pytest.StashKey[Case]()
+SUBTESTS = pytest.StashKey[list[Record]]()
 # These are meant to run every op, so for them a missing one is a failure.
 _COMPLETE_TARGETS = ("cpu", "reference")
-_COLLECTION_SECONDS = 300
+# A module may be the first to import a large library, which is no part of any case.
+IMPORT_SECONDS = 10
 
 
 class Worker:
@@ -42,6 +45,8 @@ class Worker:
         self.matches = Matches(config, settings, self.known)
         self.digest, self.dealt = "", 0  # of all shards' cases
         self.controller = None
+        self.in_test = False  # in a test's own code, or in that of its fixtures
+        self.runner = os.getpid()  # of the process that runs the test, which a plugin may fork
         self.settings.import_plugins(config.pluginmanager.import_plugin)
         if option.opgauge_shipped:  # only now, so that it has no say in pytest's root folder
             config.args.append(str(cases.SHIPPED))
@@ -57,6 +62,7 @@ class Worker:
             self.watchdog = Watchdog(Path(self.workerinput["opgauge_dump"]))
         # A controller runs nothing, and its machine may lack what its workers' machines have.
         if not self.config.pluginmanager.has_plugin("dsession"):
+            self._watch_import()
             try:
                 cases.require_targets(self.settings.targets)
             except OpgaugeError as error:
@@ -76,7 +82,7 @@ class Worker:
     @pytest.hookimpl(wrapper=True)
     def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
         """A module that fails to load, or skips itself, gets a record in place of its cases."""
-        self._watch(self.settings.timeout and max(self.settings.timeout, _COLLECTION_SECONDS))
+        self._watch_import()
         report = yield
         self._watch(0)
         if not report.passed:
@@ -89,7 +95,7 @@ class Worker:
                 message = f"could not be collected: {(causes or [text])[-1]}"
                 record = record._replace(state=State.ERROR, failed=True, traceback=text)
             self.uncollected.append(
-                record._replace(message=message if report.failed else skip_reason(report))
+                record._replace(message=message if report.failed else outcomes.skip_reason(report))
             )
         return report
 
@@ -139,8 +145,8 @@ class Worker:
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Tells the controller what should run: xdist passes on only the node ids."""
-        channel = self.workerinput.get("opgauge_channel")
-        if not channel and not self.controller:
+        self._watch(0)
+        if "opgauge_channel" not in self.workerinput and not self.controller:
             return
         from opgauge.reports.environment import hardware, versions
 
@@ -152,42 +158,75 @@ class Worker:
                 "versions": versions(),
                 "targets": {t: cases.load_target(t).description if used else "" for t in targets},
                 "cases": {i.nodeid: record_to_data(i.stash[RECORD]) for i in session.items},
-                "timeouts": {i.nodeid: self._timeout(i) for i in session.items},
                 "uncollected": [record_to_data(record) for record in self.uncollected],
                 "digest": self.digest,
                 "dealt": self.dealt,
                 **self.matches.summary(self.uncollected),
             }
-        if self.controller:
-            self.controller.receive(json.dumps(news))
-        elif channel:
-            channel.send(json.dumps(news))
+        self._tell(json.dumps(news))
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
         record, seed = item.stash[RECORD], self.settings.seed
         # Other tests are left alone, unless this run has something to tell their checks.
         if cases.is_case(item) or self.reporting or record.known or seed or record.target != "cpu":
-            item.stash[CASE] = Case(record.id, record.target, seed)
+            announce = partial(self._progress, item, "check")
+            item.stash[CASE] = Case(record.id, record.target, seed, announce=announce)
         self._watch(self._timeout(item))
+        self._progress(item, "limit", self._timeout(item))
+        if self.config.pluginmanager.has_plugin("faulthandler") and self.config.getini(
+            "faulthandler_exit_on_timeout"
+        ):
+            self._progress(item, "limit", float(self.config.getini("faulthandler_timeout") or 0))
         try:
             with running(item.stash[CASE]) if CASE in item.stash else nullcontext():
                 return (yield)
         finally:
             self._watch(0)
 
+    @pytest.hookimpl(optionalhook=True, wrapper=True)
+    def pytest_timeout_set_timer(
+        self, item: pytest.Item, settings: Any
+    ) -> Generator[None, Any, Any]:
+        if settings.method == "thread":  # with which pytest-timeout exits, and leaves no word
+            self._progress(item, "limit", settings.timeout)
+        return (yield)
+
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self.runner, item.stash[SUBTESTS] = os.getpid(), []
+        if self.watchdog:
+            self.watchdog.timer.resume()
         if item.nodeid in self.workerinput.get("opgauge_ended", ()):  # some --dist modes try again
             pytest.skip("it ended an earlier worker")
         if error := cases.misuse(item):
             raise error
 
+    def _phase(self) -> Generator[None, Any, Any]:
+        """Only a subtest is reported while a phase is still running."""
+        self.in_test = True
+        try:
+            return (yield)
+        finally:
+            self.in_test = False
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_runtest_setup")
+    def pytest_around_setup(self) -> Generator[None, Any, Any]:
+        return (yield from self._phase())
+
     @pytest.hookimpl(wrapper=True)
-    def pytest_exception_interact(self, node: pytest.Item) -> Generator[None, Any, Any]:
-        result = yield  # pytest stops the timer here, but the teardown may still hang
-        if isinstance(node, pytest.Item):
-            self._watch(self._timeout(node))
+    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+        return (yield from self._phase())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self) -> Generator[None, Any, Any]:
+        return (yield from self._phase())
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_exception_interact(self) -> Generator[None, Any, Any]:
+        result = yield  # pytest stops faulthandler's timer here, but the teardown may still hang
+        if self.watchdog:
+            self.watchdog.timer.resume()
         return result
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -195,17 +234,23 @@ class Worker:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if CASE not in item.stash or (report.passed and call.when != "call"):
+        subtests = item.stash.setdefault(SUBTESTS, [])
+        uneventful = call.when == "setup" or all(part.state is State.PASS for part in subtests)
+        if CASE not in item.stash or (report.passed and call.when != "call" and uneventful):
             return report
-        record, checks = item.stash[RECORD], item.stash[CASE].checks
-        may_lack = record.target not in _COMPLETE_TARGETS or cases.keywords(item).get("optional")
-        record = observe(record._replace(message=""), call, report)
-        record = settle(record, report, may_lack=bool(may_lack))
-        first = next((check for check in checks if check["kind"] == "op"), {})
-        op, dtype = (getattr(record, key) or str(first.get(key) or "") for key in ("op", "dtype"))
-        record = record._replace(op=op, dtype=dtype, checks=checks, seconds=round(call.duration, 4))
+        record = outcomes.observe(item.stash[RECORD]._replace(message=""), call, report)
+        optional = bool(cases.keywords(item).get("optional"))
+        may_lack = optional or record.target not in _COMPLETE_TARGETS
+        if self.in_test:
+            subtests.append(record)
+            outcomes.settle_subtest(record, report, may_lack=may_lack)
+            return report
+        record = outcomes.settle(outcomes.gravest(record, subtests), report, may_lack=may_lack)
+        subtests.clear()
+        record = outcomes.with_checks(record, item.stash[CASE].checks)
+        data = record_to_data(record._replace(seconds=round(call.duration, 4)))
         # On the report it reaches the controller at once, even if this worker then dies.
-        report.__dict__["opgauge"] = to_wire(record_to_data(record))
+        report.__dict__["opgauge"] = outcomes.to_wire(data)
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -221,6 +266,20 @@ class Worker:
     def _watch(self, seconds: float) -> None:
         if self.watchdog:
             self.watchdog.start(seconds)
+
+    def _watch_import(self) -> None:
+        self._watch(self.settings.timeout and self.settings.timeout + IMPORT_SECONDS)
+
+    def _progress(self, item: pytest.Item, key: str, value: object) -> None:
+        """What the controller needs for the record of a case that does not live to report."""
+        if os.getpid() == self.runner:
+            self._tell(outcomes.to_wire({"running": item.nodeid, key: value}))
+
+    def _tell(self, message: str) -> None:
+        if self.controller:
+            self.controller.receive(message)
+        elif channel := self.workerinput.get("opgauge_channel"):
+            channel.send(message)
 
 
 def _encodable(data: Any) -> Any:
