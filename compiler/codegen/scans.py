@@ -22,7 +22,8 @@ def carry_in_registers(body: Iterable[Stmt]) -> Body:
 def _carried(loop: For) -> Body:
     """The loop with a running value, if each of its steps reads just what the last one wrote."""
     (block, inner), *others = placed_blocks(loop.body)
-    if others or not block.ordered or block.combiner or block.carried != {loop.var}:
+    carried = [each for each in (loop, *inner) if each.var in block.carried]
+    if others or not block.ordered or block.combiner or carried != [loop]:
         return ()
     step = loop.var
     previous = substitute(block.buffer[block.indices], {step: step - 1})

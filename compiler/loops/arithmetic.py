@@ -11,8 +11,11 @@ from opgauge.compiler.ir.types import (
     F16,
     F32,
     F64,
+    I32,
+    I64,
     U16,
     U32,
+    U64,
     DType,
     Scalar,
     is_bfloat16,
@@ -87,7 +90,7 @@ def _float_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def convert(x: Expr, dtype: DType) -> Expr:
-    """`x.astype(dtype)`. A float that does not fit an integer dtype gives its smallest value."""
+    """`x.astype(dtype)`."""
     if x.dtype == dtype:
         return x
     if is_half(x.dtype):
@@ -99,10 +102,22 @@ def convert(x: Expr, dtype: DType) -> Expr:
     if dtype == BOOL:
         return x.ne(0)
     if is_float(x.dtype) and not is_float(dtype):
-        info = np.iinfo(dtype)
-        fits = (x >= float(info.min)) & (x < float(info.max + 1))
-        return cast(select(fits, x, float(info.min)), dtype)
+        return _truncate(x, dtype)
     return cast(x, dtype)
+
+
+def _truncate(x: Expr, dtype: DType) -> Expr:
+    """A float as an integer. As in NumPy on x86, it goes through int32 or int64, and so wraps.
+
+    What does not fit even that, NaN included, becomes its smallest value.
+    """
+    if dtype == U64:
+        is_high = x >= 2.0**63
+        low = cast(_truncate(select(is_high, x - 2.0**63, x), I64), U64)
+        return select(is_high, low ^ 2**63, low)
+    signed = I32 if np.can_cast(dtype, I32) else I64
+    limit = -float(np.iinfo(signed).min)
+    return cast(cast(select(abs(x) < limit, x, -limit), signed), dtype)
 
 
 def _widen(x: Expr) -> Expr:

@@ -33,7 +33,13 @@ def compute(out: Buffer, element: Element) -> Body:
 
 
 def fold(
-    out: Buffer, space: Shape, axes: Collection[int], combiner: Combiner, element: Element
+    out: Buffer,
+    space: Shape,
+    axes: Collection[int],
+    combiner: Combiner,
+    element: Element,
+    *,
+    ordered: bool = False,
 ) -> Body:
     """Folds `element(i)` over `axes` of `space`. `out` may keep those axes with size 1."""
     if 0 in space:
@@ -44,6 +50,12 @@ def fold(
     else:
         kept = tuple(i for axis, i in enumerate(index) if axis not in axes)
     carried = frozenset(loop_vars([index[axis] for axis in axes]))
+    if ordered and carried:
+        head = axes_of(f"{out.name}__first", out.shape)
+        first = Block(f"{out.name}__first", out, head, combiner.identity(out.dtype))
+        step = combiner.apply(out[kept], element(index))
+        rest = Block(out.name, out, kept, step, carried=carried, ordered=True)
+        return nest(loop_vars(head), first) + nest(loop_vars(index), rest)
     block = Block(out.name, out, kept, element(index), combiner if carried else None, carried)
     return nest(loop_vars(index), block)
 

@@ -23,6 +23,8 @@ from opgauge.compiler.ir.values import Value
 from opgauge.compiler.loops.arithmetic import MAX, MIN, PRODUCT, SUM, Combiner, convert
 from opgauge.compiler.loops.buffer import Buffer
 from opgauge.compiler.loops.build import fold
+from opgauge.compiler.loops.expr import Expr
+from opgauge.compiler.loops.index import Index
 from opgauge.compiler.loops.stmt import Body
 from opgauge.compiler.ops.arithmetic import sqrt
 from opgauge.compiler.ops.attrs import AXES, FLAG, NUMBER, Attr, Axes
@@ -122,7 +124,12 @@ class Fold(Reduction):
         return cast(self(cast(x, widened(dtype)), **attrs), dtype)
 
     def lower(self, out: Buffer, x: Buffer, *, axis: Axes, keepdims: bool) -> Body:
-        return fold(out, x.shape, axis, self.combiner, lambda i: convert(x[i], out.dtype))
+        def element(index: tuple[Index, ...]) -> Expr:
+            return convert(x[index], out.dtype)
+
+        # Partial products overflow and underflow apart, where NumPy's one running product does not.
+        ordered = self.combiner is PRODUCT and is_float(out.dtype)
+        return fold(out, x.shape, axis, self.combiner, element, ordered=ordered)
 
 
 class Sum(Fold):

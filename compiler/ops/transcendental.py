@@ -85,6 +85,12 @@ logaddexp = define(
     )
 )
 
+
+def _root(x: Expr) -> Expr:
+    """`pow(x, 0.5)`, which unlike `sqrt` takes -0 and -inf for positive."""
+    return prim("sqrt", select(x.eq(-math.inf), math.inf, x + 0.0))
+
+
 # Exponents for which a few exact operations are as accurate as the library, and far quicker.
 _SHORT_POWERS: dict[float, Callable[[Expr], Expr]] = {
     0: lambda x: const(1, x.dtype),
@@ -94,9 +100,9 @@ _SHORT_POWERS: dict[float, Callable[[Expr], Expr]] = {
     4: lambda x: (x * x) * (x * x),
     -1: lambda x: 1 / x,
     0.5: lambda x: prim("sqrt", x),
-    -0.5: lambda x: 1 / prim("sqrt", x),
-    1.5: lambda x: x * prim("sqrt", x),
-    -1.5: lambda x: 1 / x / prim("sqrt", x),
+    -0.5: lambda x: 1 / _root(x),
+    1.5: lambda x: abs(x) * _root(x),
+    -1.5: lambda x: 1 / abs(x) / _root(x),
 }
 
 

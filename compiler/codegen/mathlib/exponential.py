@@ -21,10 +21,16 @@ from opgauge.compiler.loops.expr import Expr, call, const, select
 _RANGE = {F32: (-104.0, 89.0), F64: (-746.0, 710.0)}
 
 
-def exp(x: Expr, low: Expr | None = None) -> Expr:
-    """`low` is a small correction to `x`."""
+def exp(x: Expr) -> Expr:
     r, n = _reduce(clamp(x, *_RANGE[x.dtype]))
-    return call("ldexp", _exp_near_zero(r if low is None else r + low), n)
+    return call("ldexp", _exp_near_zero(r), n)
+
+
+def exp_of_pair(x: Pair) -> Expr:
+    """Only the last addition rounds by much, so a result that a float can hold is exact."""
+    r, n = _expm1_parts(clamp(x.high, *_RANGE[x.high.dtype]))
+    near = pairs.ordered_sum(const(1, x.high.dtype), r.high)
+    return call("ldexp", near.high + fma(near.high + r.low, x.low, near.low + r.low), n)
 
 
 def exp2(x: Expr) -> Expr:

@@ -3,7 +3,7 @@
 import math
 
 from opgauge.compiler.codegen.mathlib import coefficients, pairs
-from opgauge.compiler.codegen.mathlib.exponential import exp
+from opgauge.compiler.codegen.mathlib.exponential import exp, exp_of_pair
 from opgauge.compiler.codegen.mathlib.floats import (
     FORMATS,
     bits,
@@ -27,7 +27,8 @@ def pow(x: Expr, y: Expr) -> Expr:
         result = _single_power(size, y)
     else:
         exponent = pairs.multiply(_precise_log(size), y, 0.0)
-        result = exp(exponent.high, select(abs(exponent.high) < 1000, exponent.low, 0))
+        low = select(abs(exponent.high) < 1000, exponent.low, 0)
+        result = exp_of_pair(Pair(exponent.high, low))
     result = select(x.eq(0), select(y > 0, 0, select(y < 0, math.inf, const(1, x.dtype))), result)
     whole = prim("rint", y).eq(y)
     odd = whole & prim("rint", y * 0.5).ne(y * 0.5)
