@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
 from opgauge.compiler.loops.arithmetic import Combiner
-from opgauge.compiler.loops.buffer import Buffer, guarded
-from opgauge.compiler.loops.expr import Expr, Term, walk
+from opgauge.compiler.loops.buffer import Buffer, guarded, reads_nothing
+from opgauge.compiler.loops.expr import TRUE, Expr, Term, walk
 from opgauge.compiler.loops.index import Index, Var
 from opgauge.compiler.loops.stmt import Block, For, LoopKind, Stmt
 from opgauge.compiler.schedule.tree import written
@@ -85,8 +86,9 @@ class _Writer:
         self.scopes[-1].code.append(Loop(loop.var, loop.kind, tuple(scope.code)))
 
     def add_block(self, block: Block) -> None:
-        guard = block.guard
-        address, value = guarded(block.indices[0], guard), guarded(block.value, guard)
+        bounds = reduce(Expr.__and__, filter(reads_nothing, block.conditions), TRUE)
+        guard, value = guarded(block.guard, bounds), guarded(block.value, bounds)
+        address = guarded(block.indices[0], bounds)
         for root in (guard, address, value):
             for term in walk(root, self.available.__contains__):
                 if term.op not in INLINE:

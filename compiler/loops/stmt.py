@@ -32,8 +32,9 @@ class Block:
 
     With a `combiner` the value is folded into the element instead. `carried` holds the loops
     whose iterations depend on each other through this block. A reduction starts from the
-    combiner's identity and may take those iterations in any order. An `ordered` block (a scan or
-    a scatter) works on what the buffer already holds, and must take them in order.
+    combiner's identity and may take those iterations in any order. An `ordered` block (a scan, a
+    scatter or a product of floats) works on what the buffer already holds, and must take them in
+    order. A condition that reads memory masks only the store: the others also guard the loads.
     """
 
     name: str

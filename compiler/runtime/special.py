@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.compiler import ops
 from opgauge.compiler.ir import Array, Graph, Value
 from opgauge.compiler.ir.graph import free_values, subgraph
 from opgauge.compiler.ops.reference import evaluate
@@ -30,12 +31,14 @@ def specialise(
     output_strides: Layouts | None = None,
     updates: Mapping[int, int] | None = None,
     overlapping: Iterable[tuple[int, int]] = (),
+    masked: Sequence[int] = (),
 ) -> Launch:
     """A function for arrays with the dtypes, shapes and strides of `examples`.
 
     It returns the outputs, or None, having done nothing, if an argument differs. `output_strides`
     gives each output a dense layout, in elements. `updates` maps an output to the input that it is
-    written into, and `overlapping` lists the pairs of inputs that may share memory.
+    written into, and `overlapping` lists the pairs of inputs that may share memory. The updates in
+    `masked` store only where a mask holds. Those masks are the last outputs, and are not returned.
     """
     chosen, updates = get_target(target), dict(sorted((updates or {}).items()))
     pipeline = chosen.passes if passes is None else passes
@@ -48,11 +51,19 @@ def specialise(
         def run(*arrays: Array) -> list[Array]:
             return [in_layout(x, layout, False) for x, layout in zip(built(*arrays), results)]
 
-        return _guarded(run, examples, updates)
+        return _guarded(run, examples, updates, masked)
     bare, constants = _without_constants(graph)
-    launch = _as_one_kernel(backend, bare, [*examples, *constants], results, updates, overlapping)
+    pairs = {pair for a, b in overlapping for pair in ((a, b), (b, a))}
+    writes = tuple(
+        Update(output, target, tuple(sorted(b for a, b in pairs if a == target)), output in masked)
+        for output, target in updates.items()
+    )
+    bare = _with_masks_applied(bare, updates, masked)
+    launch = _as_one_kernel(
+        backend, bare, [*examples, *constants], results[: len(bare.outputs)], writes
+    )
     if launch is None:
-        return _guarded(Executable(backend, graph, results), examples, updates)
+        return _guarded(Executable(backend, graph, results), examples, updates, masked)
     return (lambda *arrays: launch(*arrays, *constants)) if constants else launch
 
 
@@ -68,45 +79,43 @@ def _without_constants(graph: Graph) -> tuple[Graph, list[Array]]:
     return part.replace(inputs=inputs), list(constants.values())
 
 
+def _with_masks_applied(graph: Graph, updates: Mapping[int, int], masked: Sequence[int]) -> Graph:
+    """Puts masked updates in the form that `Update` names, once no pass can rewrite it."""
+    if not masked:
+        return graph
+    outputs, nodes = list(graph.outputs[: -len(masked)]), list(graph.nodes)
+    for output, mask in zip(masked, graph.outputs[len(outputs) :]):
+        operands = [mask, outputs[output], graph.inputs[updates[output]]]
+        nodes.append(ops.where.apply(operands, {}))
+        outputs[output] = nodes[-1].output
+    return graph.replace(nodes=nodes, outputs=outputs)
+
+
 def _as_one_kernel(
     backend: Backend,
     graph: Graph,
     examples: Sequence[Array],
     results: Layouts,
-    updates: Mapping[int, int],
-    overlapping: Iterable[tuple[int, int]],
+    updates: tuple[Update, ...],
 ) -> Launch | None:
     if not all(map(has_whole_strides, examples)):
         return None
     layouts = [layout_of(x) for x in examples]
     if _fits_one_kernel(graph):
-        return _one_kernel(backend, graph, layouts, results, updates, overlapping)
+        return _one_kernel(backend, graph, layouts, results, updates)
     # An update must not happen if an index turns out to be bad, so then the check goes first.
     flagged = graph if updates else with_index_flag(graph)
     if _fits_one_kernel(flagged):
-        return _raising(_one_kernel(backend, flagged, layouts, [*results, None], {}, ()), graph)
+        return _raising(_one_kernel(backend, flagged, layouts, [*results, None], ()), graph)
     return None
 
 
 def _one_kernel(
-    backend: Backend,
-    graph: Graph,
-    inputs: Layouts,
-    results: Layouts,
-    updates: Mapping[int, int],
-    overlapping: Iterable[tuple[int, int]],
+    backend: Backend, graph: Graph, inputs: Layouts, results: Layouts, updates: tuple[Update, ...]
 ) -> Launch:
-    layouts = list(inputs)
-    layouts += [layouts[updates[k]] if k in updates else x for k, x in enumerate(results)]
-    pairs = [*overlapping]
-    pairs += [(b, a) for a, b in pairs]
-    writes = tuple(
-        Update(output, target, tuple(sorted({b for a, b in pairs if a == target})))
-        for output, target in updates.items()
-    )
-    launch: Launch = launcher.bind(
-        backend.load(graph, tuple(layouts), writes), graph, layouts, writes
-    )
+    held = {update.output: inputs[update.input] for update in updates}
+    layouts = (*inputs, *(held.get(k, x) for k, x in enumerate(results)))
+    launch: Launch = launcher.bind(backend.load(graph, layouts, updates), graph, layouts, updates)
     return launch
 
 
@@ -126,7 +135,10 @@ def _fits_one_kernel(graph: Graph) -> bool:
 
 
 def _guarded(
-    run: Callable[..., Sequence[Array]], examples: Sequence[Array], updates: Mapping[int, int]
+    run: Callable[..., Sequence[Array]],
+    examples: Sequence[Array],
+    updates: Mapping[int, int],
+    masked: Sequence[int],
 ) -> Launch:
     def describe(arrays: Sequence[Any]) -> list[Any]:
         return [type(x) is np.ndarray and (x.dtype, x.shape, x.strides) for x in arrays]
@@ -138,10 +150,24 @@ def _guarded(
             return None
         if updates and not all(arrays[i].flags.writeable for i in updates.values()):
             return None
-        results = list(run(*arrays))
-        for output, target in updates.items():
-            arrays[target][...] = results[output]
-            results[output] = arrays[target]
-        return tuple(results)
+        return write_back(run(*arrays), arrays, updates, masked)
 
     return launch
+
+
+def write_back(
+    computed: Sequence[Array],
+    arrays: Sequence[Array],
+    updates: Mapping[int, int],
+    masked: Sequence[int],
+) -> tuple[Array, ...]:
+    """Makes the updates that `specialise` describes, from outputs that are new arrays."""
+    results = list(computed[: len(computed) - len(masked)])
+    masks = dict(zip(masked, computed[len(results) :]))
+    for output, target in updates.items():
+        if output in masks:
+            np.copyto(arrays[target], results[output], where=masks[output])
+        else:
+            arrays[target][...] = results[output]
+        results[output] = arrays[target]
+    return tuple(results)

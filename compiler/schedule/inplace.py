@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from opgauge.compiler.ir import Graph, Value
+from opgauge.compiler import ops
+from opgauge.compiler.ir import Graph, TensorType, Value
 from opgauge.compiler.loops.buffer import Buffer, Load
-from opgauge.compiler.loops.stmt import Block, For, Kernel, map_blocks, placed_blocks
+from opgauge.compiler.loops.stmt import Block, Body, For, Kernel, map_blocks, placed_blocks
 from opgauge.compiler.schedule.lowering import Layouts
 from opgauge.compiler.schedule.placement import is_local, varying_in
 from opgauge.compiler.schedule.schedule import IRSchedule
@@ -23,6 +24,7 @@ class Update(NamedTuple):
     output: int
     input: int
     overlapping: tuple[int, ...] = ()
+    masked: bool = False  # the output is `where(mask, new, input)`, and only `new` is stored
 
 
 def schedule_updates(
@@ -39,22 +41,61 @@ def schedule_updates(
     staged = [update for update in updates if targets.intersection(update.overlapping)]
     while True:
         dense = {first + update.output for update in staged}
-        kernel = schedule(graph, [None if i in dense else x for i, x in enumerate(layouts)]).kernel
+        masks = {u: _mask_of(graph.outputs[u.output]) for u in staged if u.masked}
+        kept = [None if i in dense else x for i, x in enumerate(layouts)] + [None] * len(masks)
+        kernel = schedule(graph.replace(outputs=[*graph.outputs, *masks.values()]), kept).kernel
         unsafe = [u for u in updates if u not in staged and not _can_overwrite(kernel, u)]
         staged += unsafe
-        if not any(layouts[first + update.output] for update in unsafe):
+        if not any(update.masked or layouts[first + update.output] for update in unsafe):
             break
-    outputs, body = list(kernel.outputs), kernel.body
+    outputs, body = list(kernel.outputs[: len(graph.outputs)]), kernel.body
+    saved_masks = dict(zip(masks, kernel.outputs[len(outputs) :]))
     for update in sorted(staged):
-        source = Value(graph.outputs[update.output].type)
-        copy = schedule(Graph.of([source], [source]), [None, layouts[first + update.output]]).kernel
-        change = partial(redirected, old=copy.inputs[0], new=outputs[update.output])
-        body += map_blocks(copy.body, change)
-        outputs[update.output] = copy.outputs[0]
+        sources = [outputs[update.output]]
+        if update.masked:
+            sources = [saved_masks[update], *sources, kernel.inputs[update.input]]
+        outputs[update.output], copy = _copy(sources, layouts[first + update.output], schedule)
+        body += copy
+    for update in (update for update in updates if update.masked):
+        old, new = kernel.inputs[update.input], outputs[update.output]
+        body = map_blocks(body, partial(_store_under_mask, old=old, new=new))
     kernel = Kernel(kernel.name, kernel.inputs, tuple(outputs), body)
     for position in sorted(set(range(len(outputs))) - {update.output for update in updates}):
         kernel = _lend(kernel, outputs[position])
     return kernel
+
+
+def _mask_of(masked: Value) -> Value:
+    assert masked.node and masked.node.op == "where"
+    return masked.node.values[0]
+
+
+def _copy(
+    sources: Sequence[Buffer],
+    layout: tuple[int, ...] | None,
+    schedule: Callable[[Graph, Layouts], IRSchedule],
+) -> tuple[Buffer, Body]:
+    """A buffer, and the loops that fill it from one source, or from `where` of three."""
+    values = [Value(TensorType(source.dtype, source.shape)) for source in sources]
+    graph = Graph.of(values, [ops.where(*values)] if len(values) > 1 else values)
+    kernel = schedule(graph, [*(source.strides for source in sources), layout]).kernel
+    body = kernel.body
+    for old, new in zip(kernel.inputs, sources):
+        body = map_blocks(body, partial(redirected, old=old, new=new))
+    return kernel.outputs[0], body
+
+
+def _store_under_mask(block: Block, old: Buffer, new: Buffer) -> Block | None:
+    """Storing an element's old value would undo what another thread has written there since."""
+    if block.buffer is not new:
+        return block
+    value, unchanged = block.value, old[block.indices]
+    if value.op != "select" or value.args[2] is not unchanged:  # the mask was a constant
+        return None if value is unchanged else block
+    mask = value.args[0]
+    while value.op == "select" and value.args[0] is mask:
+        value = value.args[1]
+    return replace(block, value=value, conditions=(*block.conditions, mask))
 
 
 def _lend(kernel: Kernel, output: Buffer) -> Kernel:

@@ -52,7 +52,9 @@ class Audit:
         graph = apply_passes(kernel.graph, passes)
         run = kernels.build(replace(kernel, graph=graph), target, ())
         freedoms = target.freedoms.union(*(each.freedoms for each in as_passes(passes)))
-        written = {*kernel.updates, *(output for output, _ in kernel.stores)}
+        written = {*kernel.updates, *(store.output for store in kernel.stores)}
+        returned = kernel.graph.outputs[: len(graph.outputs) - len(kernel.masked)]
+        original = kernel.graph.replace(outputs=returned)
         runs = itertools.count()
 
         def audited(*arrays: Any) -> Any:
@@ -61,7 +63,7 @@ class Audit:
             before = [x.copy("K") for x in arrays]
             if (results := run(*arrays)) is None:
                 return None
-            self._judge(Expectation(kernel.graph, before), list(results), freedoms, next(runs))
+            self._judge(Expectation(original, before), list(results), freedoms, next(runs))
             # What the passes made one value of is one array, so that the alias shows.
             owners = dict(zip(graph.inputs, arrays))
             pairs = enumerate(zip(graph.outputs, results))

@@ -126,6 +126,8 @@ class Listing:
         indices = {each.offset: i for i, each in enumerate(self.instructions)}
         cells = sum(1 << i for i, name in enumerate(self.slots) if name in self.code.co_cellvars)
         cells |= uses_super(self.code)  # which reads the first argument from the frame
+        if "resize" in self.code.co_names:  # which refuses an array that another variable holds
+            cells = (1 << len(self.slots)) - 1
         live, previous = [cells] * (len(self.instructions) + 1), None
         while live != previous:
             previous = live.copy()

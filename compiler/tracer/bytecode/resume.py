@@ -2,7 +2,7 @@
 
 import dis
 import inspect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -47,9 +47,10 @@ def resumable(listing: Listing, index: int, filled: Sequence[bool], raising: boo
     )
 
 
-def resume(code: CodeType, function: FunctionType, state: Sequence[Any]) -> Any:
+def resumed(code: CodeType, function: FunctionType, state: Sequence[Any]) -> Callable[[], Any]:
+    """The rest of a call. Once it runs, it holds `state` only where the plain function would."""
     closure = (*(function.__closure__ or ()), *map(CellType, state))
-    return FunctionType(code, function.__globals__, None, None, closure)(*[None] * code.co_argcount)
+    return FunctionType(code, function.__globals__, None, (None,) * code.co_argcount, closure)
 
 
 def same_line(bytecode: bytes) -> bytes:

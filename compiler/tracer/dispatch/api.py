@@ -176,7 +176,8 @@ def trace(fn: Callable[..., Any], /, *arrays: Any) -> Graph:
         raise GraphBreakError(f"{code.co_name} is not one graph: {place}") from stop.__cause__
     if graph.effects:
         raise GraphBreakError(f"{code.co_name} changes Python objects, which a graph cannot do")
-    versions = {graph.get(("first", x)): graph.get(x).whole for x in graph.get(memory.WRITTEN, ())}
+    written = graph.get(memory.WRITTEN, ())
+    versions = {memory.first_value(graph, x): graph.get(x).whole for x in written}
     outputs += [versions[x] for x in inputs if x in versions and versions[x] not in outputs]
     if not outputs:
         raise GraphBreakError(f"{code.co_name} neither returns nor changes an array")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,24 @@ from opgauge.compiler.passes import PassLike, apply_passes
 from opgauge.compiler.passes.products import MAX_OWN_PRODUCTS, is_modest_product
 from opgauge.compiler.patterns import Decline, pattern
 from opgauge.compiler.runtime import Target, compile, specialise
+from opgauge.compiler.runtime.special import write_back
 from opgauge.compiler.tracer.state import layouts, memory
 from opgauge.compiler.tracer.state.function_graph import Feed, FunctionGraph
 from opgauge.compiler.tracer.state.memory import USED, WRITTEN, Storage
+from opgauge.compiler.tracer.state.trackers import Tracker
 
 # These raise IndexError, so they must run even if nothing uses their results.
 _CHECKED_OPS = ("take", "take_along_axis", "scatter_assign", "scatter_add", "check_index")
 # Rough costs in nanoseconds, which only have to tell a gain from a loss.
 NUMPY_CALL, NUMPY_SCALAR_CALL, NUMPY_BYTE, LAUNCH, LIBRARY_STEP = 600, 60, 0.05, 300, 3000
+
+
+class Store(NamedTuple):
+    """An output that is assigned once the graph has run, where the output `mask` holds."""
+
+    output: int
+    place: Tracker
+    mask: int | None
 
 
 @dataclass
@@ -33,8 +43,8 @@ class Kernel:
     strides: list[tuple[int, ...] | None]  # of each output
     updates: dict[int, int] = field(default_factory=dict)  # from an output to an input
     overlapping: list[tuple[int, int]] = field(default_factory=list)
-    # Outputs that are assigned afterwards, in order, because their places may overlap.
-    stores: list[tuple[int, Any]] = field(default_factory=list)
+    stores: list[Store] = field(default_factory=list)  # in order, as their places may overlap
+    masked: list[int] = field(default_factory=list)  # updates whose masks are the last outputs
 
     def gain(self, target: Target) -> float:
         """About how much less time it takes than NumPy."""
@@ -72,26 +82,30 @@ def assemble(graph: FunctionGraph, results: Sequence[Storage]) -> Kernel | None:
     """The graph that returns `results` and makes the pending writes, if there is any work."""
     outputs = [graph.get(storage).whole for storage in results]
     strides = [_strides(storage) for storage in results]
-    owners = {graph.get(("first", storage)): storage for storage in graph.get(USED, ())}
-    targets, stores = {}, []
+    owners = {memory.first_value(graph, storage): storage for storage in graph.get(USED, ())}
+    targets, stores, masks = {}, [], dict[int, Value]()
     for storage in graph.get(WRITTEN, ()):
         writes = memory.pending_writes(graph, storage)
         largest = max(writes, key=lambda write: write.ghost.size)
         for count, write in enumerate(writes):
             place = memory.tracker_of(storage, write.views)
+            output = len(outputs)
+            outputs.append(write.part)
             if write is largest and not _is_overwritten_by(write, writes[:count]):
                 target = graph.add_input(place, memory.real_view(storage, write.views))
-                targets[len(outputs)], owners[target] = target, storage
+                targets[output], owners[target] = target, storage
+                masks |= {} if write.mask is None else {output: write.mask}
             else:
-                stores.append((len(outputs), place))
-            outputs.append(write.part)
-    needed = set(ancestors(value.node for value in outputs))
+                stores.append(Store(output, place, None if write.mask is None else output + 1))
+                outputs += [] if write.mask is None else [write.mask]
+    needed = set(ancestors(value.node for value in (*outputs, *masks.values())))
     for node in reversed(graph.statements):
         if node.op in _CHECKED_OPS and node not in needed:
             outputs.append(node.output)
             needed.update(ancestors([node], needed))
     if not outputs:
         return None
+    outputs += masks.values()
     seen: set[Value] = set()
     for position, value in enumerate(outputs):
         if value.node is None or value in seen:
@@ -109,6 +123,7 @@ def assemble(graph: FunctionGraph, results: Sequence[Storage]) -> Kernel | None:
         {output: inputs.index(value) for output, value in targets.items()},
         sorted((shared[i], shared[j]) for i, j in pairs),
         stores,
+        list(masks),
     )
 
 
@@ -130,25 +145,16 @@ def build(kernel: Kernel, target: Target, passes: Sequence[PassLike]) -> Callabl
     if any(node.op == "matmul" for node in graph.nodes):
         graph = apply_passes(graph, [fuse_inner_product], check=False)
     examples = [feed.example for feed in kernel.feeds]
+    updates, masked = kernel.updates, kernel.masked
     if any(type(x) is not np.ndarray for x in examples):
-        return _for_device(compile(graph, target=target), kernel.updates)
+        run = compile(graph, target=target)  # its results stay on the device, in row-major order
+        return lambda *arrays: write_back(run(*arrays), arrays, updates, masked)
     return specialise(
         graph,
         examples,
         target=target,
         output_strides=kernel.strides,
-        updates=kernel.updates,
+        updates=updates,
+        masked=masked,
         overlapping=kernel.overlapping,
     )
-
-
-def _for_device(run: Callable[..., Any], updates: dict[int, int]) -> Callable[..., Any]:
-    """Arrays on a device stay there. Results are in row-major order."""
-
-    def launch(*arrays: Any) -> Any:
-        results = run(*arrays)
-        for output, position in updates.items():
-            arrays[position][...] = results[output]
-        return results
-
-    return launch if updates else run

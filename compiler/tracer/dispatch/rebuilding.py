@@ -10,7 +10,7 @@ from opgauge.compiler.tracer.python import attributes, contexts, iterators
 from opgauge.compiler.tracer.state import containers
 from opgauge.compiler.tracer.state.breaks import Retrace
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
-from opgauge.compiler.tracer.state.memory import Storage, make_view
+from opgauge.compiler.tracer.state.memory import Storage, make_view, sparse_zeros
 from opgauge.compiler.tracer.state.variables import (
     NULL,
     ArrayVariable,
@@ -39,7 +39,8 @@ class Rebuilder:
     def __init__(self, graph: FunctionGraph) -> None:
         self.graph = graph
         self.lines: list[str] = []
-        self.results: dict[Storage, int] = {}  # the graph must return these, as `r[0]`, ...
+        self.results: list[Storage] = []  # the graph must return these, as `r[0]`, ...
+        self._storages: dict[Storage, str] = {}
         self._names: dict[Variable, str] = {}
 
     def __call__(self, x: Variable) -> str:
@@ -134,7 +135,7 @@ class Rebuilder:
         if x.storage.tracker:
             text = self.graph.name(x.storage.tracker)
         else:
-            text = f"r[{self.results.setdefault(x.storage, len(self.results))}]"
+            text = self._storages.get(x.storage) or self._allocate(x.storage)
         for kind, arg in x.views:
             name = self.graph.name(arg)
             text = (
@@ -143,6 +144,12 @@ class Rebuilder:
                 else self._call(make_view, text, repr(kind), name)
             )
         return text + "[()]" * x.is_scalar
+
+    def _allocate(self, storage: Storage) -> str:
+        if zeros := sparse_zeros(self.graph, storage, len(self._storages)):
+            return self._storages.setdefault(storage, self.graph.name(zeros))
+        self.results.append(storage)
+        return self._storages.setdefault(storage, f"r[{len(self.results) - 1}]")
 
 
 def as_tuple(names: Any) -> str:

@@ -7,8 +7,8 @@ fails or the graph raises, CPython can still run the same stretch from its start
 
 from __future__ import annotations
 
-import contextlib
 import importlib
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -23,13 +23,16 @@ from opgauge.compiler.tracer.bytecode.resume import same_line
 from opgauge.compiler.tracer.dispatch import kernels
 from opgauge.compiler.tracer.dispatch.aliasing import guard_aliasing
 from opgauge.compiler.tracer.dispatch.rebuilding import Rebuilder, as_tuple
+from opgauge.compiler.tracer.numpy.elementwise import REUSING
 from opgauge.compiler.tracer.python.contexts import ENTERED, QUIET
 from opgauge.compiler.tracer.python.interpreter import Frame, Trace, is_bare_super, split_call
+from opgauge.compiler.tracer.state import temporaries
 from opgauge.compiler.tracer.state.breaks import (
     Break,
     Cut,
     GraphBreak,
     GraphBreakError,
+    Handover,
     Pause,
     Retrace,
 )
@@ -98,8 +101,17 @@ class Traced:
         frame.stack, frame.index = places[len(listing.slots) :], point.index
         frame.resumed_at = point.index
         self.stop: GraphBreak | None = None
-        while frame.result is None and self.stop is None:
+        inherited = tuple(frame.stack[depth].tracker for depth in point.temporaries)
+        self.graph.put(temporaries.INHERITED, inherited)
+
+    def run(self) -> None:
+        while self.frame.result is None and self.stop is None:
             self._step()
+
+    def release(self) -> None:
+        """Breaks the cycles that would keep the arguments alive until a garbage collection."""
+        self.graph.release()
+        self.stop = None  # its traceback leads back here
 
     def _step(self) -> None:
         graph, frame = self.graph, self.frame
@@ -116,13 +128,19 @@ class Traced:
 
 def trace_segment(point: Point, function: FunctionType, state: Sequence[Any]) -> Segment:
     while True:
-        with contextlib.suppress(Retrace):
-            traced = Traced(point, function, state)
+        traced = Traced(point, function, state)
+        try:
+            traced.run()
             stop = traced.stop
             if point.routine.session.fullgraph and stop and not isinstance(stop, Pause):
                 message = f"fullgraph=True, but the graph breaks at {stop.place}"
                 raise GraphBreakError(message) from stop.__cause__
             return Writer(traced).write()
+        except Retrace:
+            continue
+        finally:
+            stop = None
+            traced.release()
 
 
 class Writer:
@@ -148,14 +166,18 @@ class Writer:
             statement = f"{build(state)}.__enter__()"
             build.lines.append(statement)
         ending = self._ending()
-        kernel = kernels.assemble(graph, list(build.results))
+        kernel = kernels.assemble(graph, build.results)
         launch = self._launch(kernel) if kernel or graph.statements else []
         guard_aliasing(graph)
         checks = list(dict.fromkeys(graph.checks))
         prelude = [
             f"{name} = {text}" if name else f"if not ({text}): return" for name, text in checks
         ]
-        body = [*_attempt(prelude, "Exception", "return"), *launch, *build.lines, *ending]
+        body = [*_attempt(prelude, "Exception", "return"), *launch, *build.lines]
+        if self.stop and self.stop.in_callee:  # its arrays must not seem shared, to NumPy
+            body += _let_go(body, ending) + ending[:-1]
+            ending = _let_go(body, ending[-1:]) + ending[-1:]
+        body += ending
         bound = {
             **_BUILTINS,
             **dict(graph.history.constants.values()),
@@ -219,7 +241,9 @@ class Writer:
             f"if r is None: return {name(point.in_python)}, {as_tuple(point.parameters)}, 0",
             *(
                 f"{name(place)}[...] = r[{output}]"
-                for output, place in (kernel.stores if kernel else ())
+                if mask is None
+                else f"{name(np.copyto)}({name(place)}, r[{output}], where=r[{mask}])"
+                for output, place, mask in (kernel.stores if kernel else ())
             ),
         ]
 
@@ -233,7 +257,8 @@ class Writer:
             return [f"return None, {self.build(frame.result)}, gain"]
         if self._is_cut():
             return [self._go(frame.index, frame.stack)]
-        match frame.instruction.steps:
+        is_handed_over = isinstance(stop, Handover) and not stop.in_callee
+        match () if is_handed_over else frame.instruction.steps:
             case [(_, Apply() as step)]:
                 return self._apply(step)
             case [(_, Call() as step)] if not is_bare_super(
@@ -258,16 +283,33 @@ class Writer:
             ):
                 places[slot] = "None"
         places += stack
-        point = self.point.routine.point(index, tuple(x is not NULL for x in places), **how)
         filled = [x for x in places if x is not NULL]
         names = [x if isinstance(x, str) else self.build(x) for x in filled]
-        for parameter, name, x in zip(point.parameters, names, filled):
-            # What is known to change need not be found out again, by a recompile.
-            if isinstance(x, DynamicVariable) or name in self._varying:
-                point.history.varying.add(parameter)
-            if name in self._ragged:
-                point.history.ragged.add(parameter)
-        return f"return {self.graph.name(point)}, {as_tuple(names)}, gain"
+
+        def point_with(*depths: int) -> str:
+            pattern = tuple(x is not NULL for x in places)
+            point = self.point.routine.point(index, pattern, depths, **how)
+            for parameter, name, x in zip(point.parameters, names, filled):
+                # What is known to change need not be found out again, by a recompile.
+                if isinstance(x, DynamicVariable) or name in self._varying:
+                    point.history.varying.add(parameter)
+                if name in self._ragged:
+                    point.history.ragged.add(parameter)
+            return self.graph.name(point)
+
+        known = [depth for depth, x in enumerate(stack) if self._is_temporary(x)]
+        target = point_with(*known)
+        steps = listing.instructions[index].steps
+        if "v" in stack[-1:] and not (steps and steps[0].name in ("store", "pop", "return")):
+            array, is_unshared = map(self.graph.name, (np.ndarray, temporaries.is_unshared))
+            test = f"type(v) is {array} and {is_unshared}(v)"
+            target = f"{point_with(*known, len(stack) - 1)} if {test} else {target}"
+        return f"return {target}, {as_tuple(names)}, gain"
+
+    def _is_temporary(self, x: Variable | str) -> bool:
+        return not isinstance(x, str) and temporaries.is_temporary(
+            self.graph, x, self.frame.held(x)
+        )
 
     def _perform(self, expression: str) -> list[str]:
         """If it raises inside a `try` or `with`, CPython goes on with the handler."""
@@ -288,7 +330,10 @@ class Writer:
         if step.null is not None:
             results.insert(step.null, NULL)
         go = self._go(self.frame.index + 1, [*stack[: len(stack) - step.pops], *results])
-        return [*self._perform(f"{name(step.function)}({', '.join(args)})"), go]
+        function = step.function
+        if function in REUSING and any(reusable := tuple(map(self._is_temporary, stack[-2:]))):
+            function, args = temporaries.operate, [name(function), repr(reusable), *args]
+        return [*self._perform(f"{name(function)}({', '.join(args)})"), go]
 
     def _call(self, step: Call, traces_callee: bool) -> list[str]:
         stack, count = self.frame.stack, step.arguments + 2
@@ -320,6 +365,16 @@ class Writer:
             f"if v is {end}: {self._go(frame.instruction.target, frame.stack[:-1])}",
             self._go(frame.index + 1, [*frame.stack, "v"]),
         ]
+
+
+def _let_go(before: Sequence[str], after: Sequence[str]) -> list[str]:
+    """Deletes what the lines `before` loaded, computed or built, unless those `after` use it."""
+    held: set[str] = set()
+    for line in before:
+        held.update(re.findall(r"^ ?(r|[tb]\d+) = ", line))
+        held.difference_update(line[4:].split(", ") if line.startswith("del ") else ())
+    spare = held.difference(re.findall(r"\w+", " ".join(after)))
+    return [f"del {', '.join(sorted(spare))}"] if spare else []
 
 
 def _indent(lines: Sequence[str]) -> list[str]:

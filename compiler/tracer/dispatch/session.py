@@ -19,7 +19,7 @@ import numpy as np
 from opgauge.compiler.passes import PassLike
 from opgauge.compiler.runtime import Target
 from opgauge.compiler.tracer.bytecode.decoding import decode
-from opgauge.compiler.tracer.bytecode.resume import resumable, resume
+from opgauge.compiler.tracer.bytecode.resume import resumable, resumed
 from opgauge.compiler.tracer.dispatch import kernels, segments
 from opgauge.compiler.tracer.dispatch.segments import Segment
 from opgauge.compiler.tracer.python.attributes import class_attribute
@@ -139,9 +139,14 @@ class Routine:
         self.settled: set[Any] = set()  # the sizes of arguments for which Python is faster
 
     def point(
-        self, index: int, filled: tuple[bool, ...], in_python: bool = False, raising: bool = False
+        self,
+        index: int,
+        filled: tuple[bool, ...],
+        temporaries: tuple[int, ...] = (),
+        in_python: bool = False,
+        raising: bool = False,
     ) -> Point:
-        key = index, filled, in_python, raising
+        key = index, filled, temporaries, in_python, raising
         if key not in self._points:
             self._points[key] = Point(self, *key)
         return self._points[key]
@@ -178,6 +183,11 @@ class Routine:
                 return function(*args, **kwargs)
             if balance < -MAX_LOSS and self._may_settle:
                 point = point.in_python
+            if point.is_python:
+                finish = resumed(point.code, function, state)
+                del state, step  # NumPy looks at how many references an array has
+                state = finish()
+                break
         if balance < 0 or self._balance < 0:
             self._balance = min(self._balance + balance, 0)
             if balance < 0 and self._balance < -MAX_LOSS and self._may_settle:
@@ -217,11 +227,19 @@ class Point:
     """A place in the code, with a pattern of filled slots. Its segments are tried in order."""
 
     def __init__(
-        self, routine: Routine, index: int, filled: tuple[bool, ...], in_python: bool, raising: bool
+        self,
+        routine: Routine,
+        index: int,
+        filled: tuple[bool, ...],
+        temporaries: tuple[int, ...],
+        in_python: bool,
+        raising: bool,
     ) -> None:
+        self.temporaries = temporaries  # the depths in the stack of arrays that NumPy could reuse
+        self.is_python = in_python
         self.routine, self.index, self.filled, self._raising = routine, index, filled, raising
         self.history = History(long_loops=routine.session.long_loops)
-        self.segments: tuple[Callable[..., Any], ...] = (self._finish,) if in_python else ()
+        self.segments: tuple[Callable[..., Any], ...] = ()
         slots = routine.listing.slots
         names = [
             f"{name}_" if is_safe_name(name) and slots.count(name) == 1 else f"v{slot}"
@@ -245,11 +263,8 @@ class Point:
         return self.routine.point(self.index, self.filled, in_python=True)
 
     @cached_property
-    def _code(self) -> CodeType:
+    def code(self) -> CodeType:
         return resumable(self.routine.listing, self.index, self.filled, self._raising)
-
-    def _finish(self, function: FunctionType, *state: Any) -> Any:
-        return None, resume(self._code, function, state), 0
 
     def extend(self, function: FunctionType, state: Sequence[Any], call: _Call) -> Any:
         """Runs a new segment, since none has guards that hold. It may leave the rest to Python."""
@@ -262,12 +277,13 @@ class Point:
             with _lock:
                 if len(self.segments) == tried:  # else another thread has just traced it
                     reason = self._trace(function, state, call)
+        fallback = self.in_python, state, -MISS_COST * tried
         if reason:
             line = self.routine.listing.instructions[self.index].line
             session.fall_back(self.routine.code, line, reason)
-        elif len(self.segments) > tried and (step := self.segments[-1](function, *state)):
-            return step
-        return self.in_python, state, -MISS_COST * tried
+        elif len(self.segments) > tried:
+            return self.segments[-1](function, *state) or fallback
+        return fallback
 
     def _trace(self, function: FunctionType, state: Sequence[Any], call: _Call) -> str | None:
         """Adds a segment, or says why there can be none."""

@@ -152,6 +152,10 @@ def _uniform(make: Any, fill: float, graph: FunctionGraph, *args: Any, **kwargs:
     return make(graph, args[0], literal(fill), *args[1:], **kwargs)
 
 
+def _untouched(graph: FunctionGraph, *args: Variable, **kwargs: Variable) -> Variable:
+    return memory.allocated_lazily(_uniform(_full, 0.0, graph, *args, **kwargs))
+
+
 def _fixed_array(function: Any, graph: FunctionGraph, *args: Variable, **kwargs: Variable) -> Any:
     """An array that depends only on constants is made once, by NumPy."""
     with np.errstate(all="raise"):
@@ -217,7 +221,8 @@ FUNCTIONS: dict[Any, Callable[..., Variable]] = {
     np.meshgrid: _meshgrid,
     np.full: _full,
     np.full_like: _full_like,
-    **{f: partial(_uniform, _full, float(f is np.ones)) for f in (np.zeros, np.ones, np.empty)},
+    np.ones: partial(_uniform, _full, 1.0),
+    **dict.fromkeys([np.zeros, np.empty], _untouched),
     **{
         f: partial(_uniform, _full_like, float(f is np.ones_like))
         for f in (np.zeros_like, np.ones_like, np.empty_like)

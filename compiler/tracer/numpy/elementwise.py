@@ -11,6 +11,8 @@ from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.types import is_float
 from opgauge.compiler.ops import OPS
+from opgauge.compiler.ops.elementwise import as_value
+from opgauge.compiler.passes.editing import uniform
 from opgauge.compiler.tracer.numpy import creation
 from opgauge.compiler.tracer.numpy.formulas import UFUNCS, scipy_name
 from opgauge.compiler.tracer.numpy.operands import (
@@ -20,10 +22,11 @@ from opgauge.compiler.tracer.numpy.operands import (
     is_none,
     operand,
     probe,
+    sample,
     scalar_input,
 )
 from opgauge.compiler.tracer.numpy.reductions import refuse
-from opgauge.compiler.tracer.state import memory
+from opgauge.compiler.tracer.state import memory, temporaries
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.factory import describe, literal, look
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
@@ -69,12 +72,16 @@ OPERATORS: dict[Callable[..., Any], str] = {
     abs: "absolute",
     pow: "power",
 }
+# The operators that NumPy may compute in the memory of a temporary, of two arrays.
+REUSING = {getattr(operator, f"__{name}__") for name in _ARITHMETIC.keys() - {"pow", "matmul"}}
 _SCIPY_OPS = {"erf": "erf", "expit": "sigmoid", "xlogy": "xlogy"}
 # NumPy computes these powers of floats with the simpler ufunc too.
-_SIMPLE_POWERS = {2: "square", 0.5: "sqrt", -1: "reciprocal"}
+_SIMPLE_POWERS = {2: "square", -1: "reciprocal"}
 
 
-def apply(graph: FunctionGraph, name: str, variables: Sequence[Variable]) -> Value:
+def apply(
+    graph: FunctionGraph, function: Callable[..., Any], name: str, variables: Sequence[Variable]
+) -> Value:
     operands = [operand(graph, variable) for variable in variables]
     if name == "power":
         base, exponent = operands
@@ -95,9 +102,37 @@ def apply(graph: FunctionGraph, name: str, variables: Sequence[Variable]) -> Val
             for x, dtype in zip(operands, op.dtypes(*weak))
         ]
     value: Value = op.apply(operands, {}, tape=graph.tape).output
+    if name == "power" and is_float(value.dtype) and isinstance(operands[0], Value):
+        return _power_or_root(graph, function, variables, value)
     if name == "power" and value.dtype.kind == "i" and isinstance(operands[1], Value):
         refuse(operands[1] < 0)  # even if nothing uses the power
     return value
+
+
+def _power_or_root(
+    graph: FunctionGraph, function: Callable[..., Any], variables: Sequence[Variable], power: Value
+) -> Value:
+    """For an exponent of 0.5, some calls take `sqrt` and some `pow`. They differ at -inf and -0."""
+    assert power.node is not None
+    (x, y), (base, exponent) = power.node.inputs, (sample(graph, item) for item in variables)
+    number = uniform(y)
+    is_fixed = number is not None
+    if (is_fixed and number != 0.5) or not all(
+        is_float(np.result_type(v)) for v in (base, exponent)
+    ):
+        return power
+    with np.errstate(all="ignore"):
+        takes_root = np.isnan(function(_like(base, -np.inf), _like(exponent, 0.5))).all()
+    if not (is_fixed or takes_root):
+        return power
+    x = memory.fitted(as_value(x, power.dtype), power.dtype, power.shape)
+    if takes_root:
+        return ops.sqrt(x) if is_fixed else ops.where(ops.equal(y, 0.5), ops.sqrt(x), power)
+    return ops.where(ops.equal(x, -np.inf), np.inf, abs(ops.sqrt(x)))
+
+
+def _like(small: Any, number: float) -> Any:
+    return np.full_like(small, number) if type(small) is np.ndarray else type(small)(number)
 
 
 def call(
@@ -110,12 +145,25 @@ def call(
 ) -> Variable:
     """Traces `function`, which computes the op `name`."""
     args = [as_array(graph, item) for item in args]
-    value = apply(graph, name, args)
+    value = apply(graph, function, name, args)
     if out is not None:
         return store(graph, value, out, partial(probe, graph, function, *args), mask)
     if mask is not None:
         raise GraphBreak("where= without out= leaves elements unset")
-    return memory.new_array(graph, value, probe(graph, function, *args))
+    return memory.new_array(graph, value, _result_like(graph, function, args))
+
+
+def _result_like(
+    graph: FunctionGraph, function: Callable[..., Any], args: Sequence[Variable]
+) -> Any:
+    """Miniatures are too small for NumPy to reuse, so where that matters it gets the full size."""
+    ghosts = [x.ghost for x in args if isinstance(x, ArrayVariable)]
+    if function in REUSING and len(ghosts) == 2 and temporaries.orders_conflict(*ghosts):
+        first, second = (temporaries.is_temporary(graph, x, graph.held(x)) for x in args)
+        if first or second:
+            with np.errstate(all="ignore"):
+                return temporaries.operate(function, (first, second), *ghosts)
+    return probe(graph, function, *args)
 
 
 def store(
@@ -131,11 +179,10 @@ def store(
         raise GraphBreak(f"out= is {describe(out)}")
     if mask is None:
         check(out=out)
+        memory.write(out, value)
     else:
         check(out=out, where=mask)
-        new = memory.fitted(value, out.ghost.dtype, out.ghost.shape)
-        value = ops.where(memory.read(array_of(graph, mask)), new, memory.read(out))
-    memory.write(out, value)
+        memory.write(out, value, memory.read(array_of(graph, mask)))
     return out
 
 
@@ -149,7 +196,7 @@ def operate(graph: FunctionGraph, function: Callable[..., Any], *args: Variable)
         args = tuple(as_array(graph, item) for item in args)
     name, first = OPERATORS[function], args[0]
     if function in IN_PLACE and isinstance(first, ArrayVariable) and not first.is_scalar:
-        value = apply(graph, name, args)
+        value = apply(graph, function, name, args)
         if name == "matmul" and value.shape != first.ghost.shape:
             raise GraphBreak("@= changes the shape")
         return store(graph, value, first, lambda out: probe(graph, function, *args))

@@ -9,7 +9,7 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
-from opgauge.compiler.ir.types import I64
+from opgauge.compiler.ir.types import BOOL, I64
 from opgauge.compiler.tracer.numpy import selections
 from opgauge.compiler.tracer.numpy.operands import (
     array_of,
@@ -74,7 +74,8 @@ def assign(x: ArrayVariable, key: Variable, new: Variable, add: bool = False) ->
             raise Pause("NumPy changes a few elements of a large array without copying it")
         updates = memory.fitted(stored(x.graph, x.ghost.dtype, new), x.ghost.dtype, shape)
         scatter = ops.scatter_add if add else ops.scatter_assign
-        memory.write(view, flat.restored(scatter(flat.array, updates, flat.index, flat.axis)))
+        mask = flat.chosen(graph) if x.storage.tracker and not graph.policy.whole else None
+        memory.write(view, flat.restored(scatter(flat.array, updates, flat.index, flat.axis)), mask)
     elif not (isinstance(new, ArrayVariable) and memory.is_written_back(view, new)):
         value = stored(x.graph, x.ghost.dtype, new)
         if is_element and value.ndim:
@@ -199,6 +200,15 @@ class _Flattened:
         )
         self.array = memory.reshaped(moved, merged)
         self.index = _linear([memory.read(index) for index in indices.values()], sizes)
+
+    def chosen(self, graph: FunctionGraph) -> Value:
+        """A mask of the elements that the index reaches."""
+        shape = self.array.shape
+        none = graph.create("full", shape=(shape[self.axis],), fill_value=False, dtype=BOOL)
+        each = graph.create("full", shape=self.index.shape, fill_value=True, dtype=BOOL)
+        reached = ops.scatter_assign(none, each, self.index, 0)
+        column = memory.reshaped(reached, reached.shape + (1,) * (len(shape) - self.axis - 1))
+        return self.restored(memory.fitted(column, BOOL, shape))
 
     def restored(self, array: Value) -> Value:
         return _transposed(memory.reshaped(array, self._shape), layouts.inverse(self._order))

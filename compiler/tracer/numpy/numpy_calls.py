@@ -18,7 +18,7 @@ from opgauge.compiler.tracer.numpy.operands import (
     sample,
     stored,
 )
-from opgauge.compiler.tracer.numpy.reductions import REDUCTIONS, SCIPY_REDUCTIONS
+from opgauge.compiler.tracer.numpy.reductions import REDUCTIONS, SCIPY_REDUCTIONS, in_memory_order
 from opgauge.compiler.tracer.state import memory
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.containers import items_of
@@ -88,7 +88,10 @@ def _computed(
     if "weights" in kwargs:
         kwargs["weights"] = as_array(graph, kwargs["weights"])
     keywords = {name: _plain(graph, item) for name, item in kwargs.items()}
-    value = formula(*(_plain(graph, item) for item in args), **keywords)
+    operands = [_plain(graph, item) for item in args]
+    if function in (np.prod, np.nanprod):
+        formula = partial(in_memory_order, formula, probe(graph, np.isnan, args[0]))
+    value = formula(*operands, **keywords)
     kwargs.pop("ddof", None)  # a miniature has too few elements for it
     result = memory.new_array(graph, value, probe(graph, function, *args, **kwargs))
     if is_none(graph, out):
@@ -139,7 +142,7 @@ def _fill_diagonal(graph: FunctionGraph, a: Variable, val: Variable) -> Variable
     probe(graph, np.fill_diagonal, x, val)
     rows, columns = (graph.create("arange", start=0, stop=n) for n in x.ghost.shape)
     new = stored(graph, x.ghost.dtype, look(graph, val))
-    memory.write(x, ops.where(ops.equal(rows[:, None], columns), new, memory.read(x)))
+    memory.write(x, new, ops.equal(rows[:, None], columns))
     return NONE
 
 

@@ -6,11 +6,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.types import F32, F64, I64, is_float
+from opgauge.compiler.ops.layout import permuted
 from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.layouts import axis_order
 from opgauge.compiler.tracer.state.memory import converted, fitted
 
 
@@ -52,6 +55,18 @@ def _total(
     a = floating(a if is_float(a.dtype) or dtype else converted(a, F64))
     count = ops.sum(fitted(where, where.dtype, a.shape), axis, keepdims)
     return _per(_total("sum", a, axis, keepdims=keepdims, where=where), count)
+
+
+def in_memory_order(
+    formula: Callable[..., Value], sample: Any, a: Value, axis: Any = None, **options: Any
+) -> Value:
+    """NumPy multiplies in the order of `sample`'s memory, which decides whether that overflows."""
+    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, max(a.ndim, 1))
+    outermost_first = iter([i for i in axis_order(sample) if i in axes])
+    order = [next(outermost_first) if i in axes else i for i in range(a.ndim)]
+    if isinstance(where := options.get("where"), Value):
+        options["where"] = permuted(fitted(where, where.dtype, a.shape), order)
+    return formula(permuted(a, order), axis, **options)
 
 
 def _reduce(op: str, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:

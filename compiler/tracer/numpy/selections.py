@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops.attrs import is_scalar
@@ -53,7 +52,7 @@ def assign(x: ArrayVariable, mask: ArrayVariable, new: Variable) -> None:
         fits = not value.ndim
     if not fits:
         raise GraphBreak(UNKNOWN_COUNT)
-    memory.write(x, ops.where(chosen, memory.converted(value, dtype), memory.read(x)))
+    memory.write(x, value, chosen)
 
 
 def _aligned(mask: ArrayVariable, x: ArrayVariable) -> Value:

@@ -27,6 +27,7 @@ from opgauge.compiler.tracer.state.variables import (
 NAMESPACES, CHANGED_NAMESPACES = "namespaces", "changed namespaces"
 MISSING = object()
 _IMPORT = builtins.__import__
+_IMMUTABLE = 1 << 8  # among the flags of a type
 # Descriptors that run no code of the user's.
 FIELD = type(vars(collections.namedtuple("Pair", "first"))["first"])
 _PASSIVE = (FunctionType, MemberDescriptorType, staticmethod, classmethod, FIELD)
@@ -35,6 +36,39 @@ _ORDINARY_GETTERS: Any = tuple(kind.__getattribute__ for kind in (object, tuple,
 
 def class_attribute(kind: type, name: str) -> Any:
     return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+
+
+def guarded_attribute(graph: FunctionGraph, kind: type, name: str) -> Any:
+    """`class_attribute`, guarded: a descriptor must stay itself, and other data keep its type."""
+    guard_bases(graph, kind)
+    for base in kind.__mro__:
+        found = vars(base).get(name, MISSING)
+        if not base.__flags__ & _IMMUTABLE:
+            space = AttributeTracker(base, "__dict__")
+            if found is MISSING:
+                graph.guard("{} not in {}", name, space)
+            elif hasattr(type(found), "__get__"):
+                graph.guard("{}[{}] is {}", space, name, found)
+            else:
+                graph.guard("type({}[{}]) is {}", space, name, type(found))
+        if found is not MISSING:
+            break
+    return found
+
+
+def guard_bases(graph: FunctionGraph, kind: type) -> None:
+    if not kind.__flags__ & _IMMUTABLE:
+        graph.guard("{}.__mro__ == {}", kind, kind.__mro__)
+
+
+def defines(graph: FunctionGraph, kind: type, *names: str) -> bool:
+    """Whether the class has one of these, other than from `object`."""
+    inherited = vars(object)
+    return any(guarded_attribute(graph, kind, x) is not inherited.get(x, MISSING) for x in names)
+
+
+def _is_ordinary(graph: FunctionGraph, kind: type) -> bool:
+    return guarded_attribute(graph, kind, "__getattribute__") in _ORDINARY_GETTERS
 
 
 def load_global(graph: FunctionGraph, namespace: dict[str, Any], name: str) -> Variable | None:
@@ -112,8 +146,8 @@ def property_getter(
     graph: FunctionGraph, owner: ObjectVariable | InstanceVariable, name: str
 ) -> Variable | None:
     kind = kind_of(owner)
-    found = class_attribute(kind, name)
-    if type(found) is not property or kind.__getattribute__ not in _ORDINARY_GETTERS:
+    found = guarded_attribute(graph, kind, name)
+    if type(found) is not property or not _is_ordinary(graph, kind):
         return None
     return unread(graph, found.fget, AttributeTracker(AttributeTracker(kind, name), "fget"))
 
@@ -123,16 +157,15 @@ def of_object(
 ) -> Variable | None:
     """None if there is no such attribute."""
     kind = kind_of(owner)
-    found = class_attribute(kind, name)
+    found = guarded_attribute(graph, kind, name)
     is_active = hasattr(type(found), "__get__") and type(found) not in _PASSIVE
-    is_ordinary = kind.__getattribute__ in _ORDINARY_GETTERS
-    if is_active or not is_ordinary or issubclass(kind, type | ModuleType):
+    if is_active or not _is_ordinary(graph, kind) or issubclass(kind, type | ModuleType):
         raise GraphBreak(f"the attribute {name} of {describe(owner)} is not modelled")
     if name in fields_of(graph, owner):
         return fields_of(graph, owner)[name]
     if isinstance(owner, InstanceVariable):
         if type(found) is MemberDescriptorType or (
-            found is MISSING and hasattr(kind, "__getattr__")
+            found is MISSING and defines(graph, kind, "__getattr__")
         ):
             raise GraphBreak(f"the attribute {name} of {describe(owner)} is not set")
         shared = of_class(graph, kind, name)
@@ -141,27 +174,30 @@ def of_object(
         if type(found) is MemberDescriptorType:
             found.__get__(owner.value)  # raises if it is empty, without asking __getattr__
         return factory.attribute(graph, owner.value, owner.tracker, name)
-    if hasattr(kind, "__getattr__"):
+    if defines(graph, kind, "__getattr__"):
         raise GraphBreak(f"the attribute {name} of {describe(owner)} is computed")
     graph.guard("not {}({}, {})", hasattr, owner.tracker, name)
     return None
 
 
 def of_super(graph: FunctionGraph, x: SuperVariable, name: str) -> Variable:
+    guard_bases(graph, kind_of(x.owner))
     order = kind_of(x.owner).__mro__
     for base in order[order.index(x.kind) + 1 :]:
         if name in vars(base):
             if type(function := vars(base)[name]) is not FunctionType:
                 break
+            guarded_attribute(graph, base, name)
             return MethodVariable(x.owner, unread(graph, function, AttributeTracker(base, name)))
         graph.guard("{} not in {}.__dict__", name, base)
     raise GraphBreak(f"the attribute {name} of super() is not a Python method")
 
 
 def of_class(graph: FunctionGraph, kind: type, name: str) -> Variable | None:
-    found = class_attribute(kind, name)
+    found = guarded_attribute(graph, kind, name)
     is_active = hasattr(type(found), "__get__") and type(found) not in _PASSIVE
-    if is_active or type(kind).__getattribute__ is not type.__getattribute__:
+    getter = guarded_attribute(graph, type(kind), "__getattribute__")
+    if is_active or getter is not type.__getattribute__:
         raise GraphBreak(f"the attribute {name} of the class {kind.__name__} is not modelled")
     if found is MISSING and name != "__name__":
         if hasattr(type(kind), name) or hasattr(type(kind), "__getattr__"):
@@ -183,11 +219,10 @@ def set_attribute(
     if not isinstance(owner, ObjectVariable | InstanceVariable):
         raise GraphBreak(f"an attribute of {describe(owner)} is set")
     kind = kind_of(owner)
-    found = class_attribute(kind, name)
+    found = guarded_attribute(graph, kind, name)
     is_slot = type(found) is MemberDescriptorType and "__slots__" in vars(found.__objclass__)
     in_dict = kind.__dictoffset__ != 0 and not hasattr(type(found), "__set__")
-    setter: Any = kind.__setattr__
-    is_ordinary = direct or setter is object.__setattr__ or kind is SimpleNamespace
+    is_ordinary = direct or kind is SimpleNamespace or not defines(graph, kind, "__setattr__")
     is_new_record = isinstance(owner, InstanceVariable) and issubclass(kind, tuple)
     if not is_ordinary or not (is_slot or in_dict) or is_new_record:
         raise GraphBreak(f"setting the attribute {name} of {describe(owner)} is not modelled")

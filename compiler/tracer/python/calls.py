@@ -115,10 +115,10 @@ def _call_constant(
         return handler(graph, *args, **kwargs)
     if getattr(function, "__name__", None) in _INLINED and function.__module__.startswith("numpy"):
         return _inline_numpy(graph, function, args, kwargs)
-    if type(function) is type and records.is_named_tuple(function):
+    if type(function) is type and records.is_named_tuple(graph, function):
         new = _library_function(function.__new__, AttributeTracker(function, "__new__"))
         return records.new(graph, function, bind(graph, new, (callee, *args), kwargs)[1:])
-    if type(function) is type and _is_simple_class(function):
+    if type(function) is type and _is_simple_class(graph, function):
         return _instantiate(graph, function, args, kwargs)
     if pure:
         raise GraphBreak(f"{describe(callee)}() needs a value from the graph", varying=True)
@@ -153,10 +153,9 @@ def _inline_numpy(
         raise kind(f"in {function.__name__}(), {stop.reason}", ragged=stop.ragged) from None
 
 
-def _is_simple_class(kind: type) -> bool:
-    new: Any = kind.__new__
-    has_init = type(attributes.class_attribute(kind, "__init__")) is FunctionType
-    return new is object.__new__ and has_init and not hasattr(kind, "__del__")
+def _is_simple_class(graph: FunctionGraph, kind: type) -> bool:
+    has_init = type(attributes.guarded_attribute(graph, kind, "__init__")) is FunctionType
+    return has_init and not attributes.defines(graph, kind, "__new__", "__del__")
 
 
 def _instantiate(

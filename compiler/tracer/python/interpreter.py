@@ -46,7 +46,7 @@ class Frame:
     """One function's slots and stack. A method `do_<name>` performs the step of that name."""
 
     def __init__(
-        self, graph: FunctionGraph, function: FunctionVariable, slots: Sequence[Variable]
+        self, graph: "Trace", function: FunctionVariable, slots: Sequence[Variable]
     ) -> None:
         self.graph, self.globals = graph, function.globals
         self.listing = decode(function.code)
@@ -65,9 +65,13 @@ class Frame:
     def instruction(self) -> Instruction:
         return self.listing.instructions[self.index]
 
+    def held(self, operand: Variable) -> list[Variable]:
+        return [*self.slots, *(x for x in self.stack if not is_same(x, operand))]
+
     def step(self) -> None:
         """Traces one instruction. Any error is a break, and Python then has the last word."""
         code, instruction, self._next = self.listing.code, self.instruction, self.index + 1
+        self.graph.frames.append(self)
         try:
             try:
                 if self.graph.policy.may_cut and len(self.graph.statements) > MAX_OPS:
@@ -84,6 +88,8 @@ class Frame:
             stop.in_callee = stop.place is not None
             stop.place = stop.place or Break(stop.reason, code.co_filename, instruction.line)
             raise
+        finally:
+            self.graph.frames.pop()
         self.index, self.resumed_at = self._next, None
 
     def _pop(self, count: int) -> list[Variable]:
@@ -299,6 +305,11 @@ def split_call(step: Call, slots: Sequence[Any], null: Any = NULL) -> tuple[Any,
     return callee, args[:first_named], dict(zip(step.keywords, args[first_named:]))
 
 
+def is_same(x: Variable, y: Variable) -> bool:
+    """An outside value has one variable before it is read, and another after."""
+    return x is y or (x.is_outside and x.tracker is y.tracker)
+
+
 def is_bare_super(callee: Variable, args: Sequence[Variable]) -> bool:
     """`super()` finds its arguments in the frame, so a segment cannot make that call."""
     return not args and getattr(callee, "value", None) is super
@@ -306,6 +317,13 @@ def is_bare_super(callee: Variable, args: Sequence[Variable]) -> bool:
 
 class Trace(FunctionGraph):
     """A function graph, with the interpreter that fills it."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.frames: list[Frame] = []  # those that are in the middle of a step
+
+    def held(self, operand: Variable) -> list[Variable]:
+        return [x for frame in self.frames for x in frame.held(operand)]
 
     def call(
         self, callee: Variable, args: Sequence[Variable], kwargs: binding.Keywords

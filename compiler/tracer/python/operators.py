@@ -21,7 +21,7 @@ from opgauge.compiler.tracer.python.predicates import (
 )
 from opgauge.compiler.tracer.python.special_methods import special
 from opgauge.compiler.tracer.state import containers
-from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.breaks import GraphBreak, Handover
 from opgauge.compiler.tracer.state.containers import as_key, items_of, new_list
 from opgauge.compiler.tracer.state.factory import (
     compute,
@@ -68,7 +68,7 @@ def operate(function: Callable[..., Any], graph: FunctionGraph, *args: Variable)
             return make(items_of(graph, first) * count)
     if all(is_data(graph, item) for item in args):
         return compute(graph, function, args)
-    if name in ("equal", "not_equal") and all(map(is_equal_only_to_itself, args)):
+    if name in ("equal", "not_equal") and all(is_equal_only_to_itself(graph, x) for x in args):
         return literal(identical(graph, *args) is (name == "equal"))
     culprit = next(item for item in args if not is_data(graph, item))
     raise GraphBreak(f"an operand is {describe(culprit)}", varying=True)
@@ -148,6 +148,9 @@ def get_attribute(graph: FunctionGraph, owner: Variable, which: Variable, *defau
 
 
 def find_attribute(graph: FunctionGraph, x: Variable, name: str) -> Variable | None:
+    is_unmodelled_array = isinstance(x, ObjectVariable) and issubclass(type(x.value), np.ndarray)
+    if name == "resize" and (is_unmodelled_array or isinstance(x, ArrayVariable)):
+        raise Handover("resize() counts the references to an array")
     if isinstance(x, ArrayVariable):
         return numpy_calls.attribute(x, name) or MethodVariable(x, name)
     if isinstance(x, SelectionVariable) and name in ("sum", "mean"):

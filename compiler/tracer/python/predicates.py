@@ -43,10 +43,8 @@ def truth(graph: FunctionGraph, variable: Variable) -> bool:
         return truth(graph, length(graph, x))
     if isinstance(x, FunctionVariable | MethodVariable):
         return True
-    if isinstance(x, OBJECTS):
-        kind = attributes.kind_of(x)
-        if not hasattr(kind, "__bool__") and not hasattr(kind, "__len__"):
-            return True
+    if isinstance(x, OBJECTS) and not attributes.defines(graph, type_of(x), "__bool__", "__len__"):
+        return True
     subject = "array data" if isinstance(x, ArrayVariable) else describe(x)
     raise GraphBreak(f"a branch on {subject}")
 
@@ -71,12 +69,9 @@ def identical(graph: FunctionGraph, x: Variable, y: Variable) -> bool:
     return pair[0] is pair[1]
 
 
-def is_equal_only_to_itself(x: Variable) -> bool:
+def is_equal_only_to_itself(graph: FunctionGraph, x: Variable) -> bool:
     """As the member of an enum is."""
-    methods = ("__eq__", "__ne__")
-    return isinstance(x, OBJECTS) and all(
-        getattr(attributes.kind_of(x), name) is getattr(object, name) for name in methods
-    )
+    return isinstance(x, OBJECTS) and not attributes.defines(graph, type_of(x), "__eq__", "__ne__")
 
 
 def _identity(x: Variable) -> tuple[Any, Any]:
@@ -128,8 +123,6 @@ def is_instance(graph: FunctionGraph, x: Variable, classes: Variable, /) -> Vari
     kind, wanted = type_of(look(graph, x)), constant(graph, classes)
     for each in wanted if type(wanted) is tuple else (wanted,):
         is_numeric = getattr(each, "__module__", None) == "numbers"
-        if not (type(each) is type or is_numeric) or any(
-            "__class__" in vars(b) for b in kind.__mro__[:-1]
-        ):
+        if not (type(each) is type or is_numeric) or attributes.defines(graph, kind, "__class__"):
             raise GraphBreak("isinstance() may run code of the user's")
     return literal(issubclass(kind, wanted))

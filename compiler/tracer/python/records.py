@@ -1,6 +1,7 @@
 """Named tuples: objects with attributes, which can be taken apart like tuples too."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from opgauge.compiler.tracer.python import attributes
@@ -13,15 +14,16 @@ from opgauge.compiler.tracer.state.variables import (
 )
 
 
-def is_named_tuple(kind: Any) -> bool:
+def is_named_tuple(graph: FunctionGraph, kind: Any) -> bool:
     """Whether `kind` is made, indexed and iterated over just as `namedtuple` left it."""
     maker = getattr(kind.__new__, "__globals__", {}).get("__name__", "")
+    if not maker.startswith("namedtuple_"):
+        return False
+    find = partial(attributes.guarded_attribute, graph, kind)
+    find("__new__")
     inherited = ("__init__", "__iter__", "__getitem__", "__len__")
-    return (
-        maker.startswith("namedtuple_")
-        and all(getattr(kind, name) is getattr(tuple, name) for name in inherited)
-        and all(type(getattr(kind, name)) is attributes.FIELD for name in kind._fields)
-    )
+    is_tuple = all(find(name) is getattr(tuple, name) for name in inherited)
+    return is_tuple and all(type(find(name)) is attributes.FIELD for name in kind._fields)
 
 
 def new(graph: FunctionGraph, kind: Any, items: Sequence[Variable]) -> Variable:
@@ -34,6 +36,6 @@ def as_tuple(graph: FunctionGraph, x: Variable) -> Variable:
     if not isinstance(x, ObjectVariable | InstanceVariable):
         return x
     kind: Any = attributes.kind_of(x)
-    if not is_named_tuple(kind):
+    if not is_named_tuple(graph, kind):
         return x
     return TupleVariable(tuple(attributes.of_object(graph, x, n) or x for n in kind._fields))

@@ -22,7 +22,7 @@ def special_method(graph: FunctionGraph, owner: Variable, name: str) -> Variable
     """A special method that the user's class defines."""
     if isinstance(owner, ObjectVariable | InstanceVariable):
         kind = attributes.kind_of(owner)
-        function = attributes.class_attribute(kind, name)
+        function = attributes.guarded_attribute(graph, kind, name)
         if type(function) is FunctionType and graph.policy.may_inline(function):
             return unread(graph, function, AttributeTracker(kind, name))
     action = "a call of" if name == "__call__" else f"{name.strip('_')} on"

@@ -46,5 +46,9 @@ class Cut(Pause):
     """The instruction can be traced, but only once the work so far has run."""
 
 
+class Handover(GraphBreak):
+    """Python must run the rest of the function, as a segment would hold references of its own."""
+
+
 class Retrace(Exception):
     """Tracing must start again with what it has learned, such as that a loop is too long."""

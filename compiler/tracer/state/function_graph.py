@@ -172,6 +172,10 @@ class FunctionGraph(ABC):
     @abstractmethod
     def generate(self, generator: GeneratorVariable) -> Iterator[Variable]: ...
 
+    @abstractmethod
+    def held(self, operand: Variable) -> list[Variable]:
+        """What the running frames refer to, less `operand` where it is on a stack."""
+
     @property
     def statements(self) -> list[Node]:
         return self.tape.nodes
@@ -190,6 +194,11 @@ class FunctionGraph(ABC):
                 del self._state[key]
             else:
                 self._state[key] = old
+
+    def release(self) -> None:
+        """Variables and the log refer to each other, which would keep the real objects alive."""
+        self.restore_memo(Memo(len(self.statements), 0, 0, 0))
+        self.feeds.clear()
 
     def get(self, key: Hashable, default: Any = None) -> Any:
         return self._state.get(key, default)

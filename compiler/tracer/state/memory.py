@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Array, Value
+from opgauge.compiler.ir.types import BOOL
 from opgauge.compiler.tracer.state import layouts
 from opgauge.compiler.tracer.state.breaks import Cut, GraphBreak
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
@@ -18,6 +19,8 @@ from opgauge.compiler.tracer.state.variables import ArrayVariable
 
 # As a pure op, a write to part of an array copies the rest. From this size on, that is worth a cut.
 LARGE = 1 << 14
+# From this many bytes on, the pages of `np.zeros` that are never written must take no memory.
+LAZY_BYTES = 1 << 23
 # Keys in the log: the outside storages that have been used, and those that have been written.
 USED, WRITTEN = "used storages", "written storages"
 
@@ -73,6 +76,7 @@ class Storage:
     tracker: Tracker | None = None
     real: Any = None
     parent: Storage | None = None  # the outside array that it lies in, at a run-time offset
+    owns_data: bool = False  # NumPy made it as an array of its own, and not as a view of one
 
     @property
     def root(self) -> Storage:
@@ -87,13 +91,25 @@ class Storage:
 
 
 class Version(NamedTuple):
-    """A storage's contents after `part` was written to `views`. A full write has no `earlier`."""
+    """A storage's contents after `part` was written to `views`. A full write has no `earlier`.
+
+    With a `mask`, only those elements of `part` are new, and no others may be stored.
+    """
 
     whole: Value
     part: Value
     views: tuple[View, ...]
     ghost: Array
     earlier: Version | None = None
+    mask: Value | None = None
+
+    @property
+    def chain(self) -> list[Version]:
+        """The last full write, or else the first contents, and then each write since."""
+        versions = [self]
+        while earlier := versions[-1].earlier:
+            versions.append(earlier)
+        return versions[::-1]
 
 
 def reshaped(x: Value, shape: tuple[int, ...]) -> Value:
@@ -120,7 +136,7 @@ def new_array(graph: FunctionGraph, value: Value, sample: Any) -> ArrayVariable:
     if value.size == 0:
         raise GraphBreak("an empty array is left to NumPy")
     ghost = layouts.dense(value.shape, value.dtype, layouts.axis_order(sample))
-    storage = Storage(ghost)
+    storage = Storage(ghost, owns_data=sample.flags.owndata)
     graph.put(storage, Version(value, value, (), ghost))
     return ArrayVariable(graph, storage, (), ghost, isinstance(sample, np.generic))
 
@@ -161,7 +177,7 @@ def read(x: ArrayVariable) -> Value:
         version = version.earlier
     if _place(version.ghost) == _place(x.ghost):
         return version.part
-    if version.earlier and x.storage.tracker and _is_large(x):
+    if version.ghost.size < x.storage.ghost.size and x.storage.tracker and _is_large(x):
         raise Cut("a large array is read after part of it was written")
     value = version.whole
     for step in x.views:
@@ -169,8 +185,8 @@ def read(x: ArrayVariable) -> Value:
     return value
 
 
-def write(x: ArrayVariable, value: Value) -> None:
-    """Stores `value` in `x`, cast and broadcast as by an assignment."""
+def write(x: ArrayVariable, value: Value, mask: Value | None = None) -> None:
+    """Stores `value` in `x`, cast and broadcast as by an assignment, wherever `mask` holds."""
     graph, storage = x.graph, x.storage
     if x.is_scalar or x.ghost.size == 0 or layouts.overlaps_itself(storage.ghost):
         raise GraphBreak("a write to a scalar, an empty array or one that overlaps itself")
@@ -182,17 +198,21 @@ def write(x: ArrayVariable, value: Value) -> None:
         raise Cut("a small part of a large array is written")
     version = _current(x)
     whole = part = fitted(value, x.ghost.dtype, x.ghost.shape)
+    if mask is not None:
+        mask = fitted(mask, BOOL, x.ghost.shape)
+        whole = part = ops.where(mask, part, read(x))
     outer = [version.whole]
     for step in x.views[:-1]:
         outer.append(step.read(outer[-1]))
     for step, around in zip(reversed(x.views), reversed(outer)):
         whole = step.write(around, whole)
-    if x.ghost.size == storage.ghost.size:
+    if version.earlier and _place(version.ghost) == _place(x.ghost):
+        mask = None if mask is None or version.mask is None else mask | version.mask
+        version = version.earlier
+    if x.ghost.size == storage.ghost.size and (mask is None or not _is_as_found(graph, storage)):
         graph.put(storage, Version(whole, whole, (), storage.ghost))
     else:
-        again = version.earlier and _place(version.ghost) == _place(x.ghost)
-        earlier = version.earlier if again else version
-        graph.put(storage, Version(whole, part, x.views, x.ghost, earlier))
+        graph.put(storage, Version(whole, part, x.views, x.ghost, version, mask))
     if storage.tracker:
         graph.note(WRITTEN, storage)
 
@@ -211,21 +231,67 @@ def fitted(value: Value, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Value:
 def is_written_back(x: ArrayVariable, new: ArrayVariable) -> bool:
     """Whether `x[...] = new` is the second half of `x[key] += y`, and so changes nothing."""
     version = x.graph.get(x.storage)
-    was_written = version is not None and version.whole is not x.graph.get(("first", x.storage))
-    return was_written and x.storage is new.storage and _place(x.ghost) == _place(new.ghost)
+    if version is None or x.storage is not new.storage or _place(x.ghost) != _place(new.ghost):
+        return False
+    was_written = version is not x.graph.get(("first", x.storage))
+    return was_written and x.ghost.flags.writeable
 
 
 def pending_writes(graph: FunctionGraph, storage: Storage) -> list[Version]:
-    """What must be stored in an outside array, in order: its parts, or all of it at once."""
-    latest = version = graph.get(storage)
-    parts = []
-    while version.earlier:
-        parts.append(version)
-        version = version.earlier
-    untouched = version.whole is graph.get(("first", storage))
-    if untouched and (len(parts) == 1 or storage.ghost.size >= LARGE):
-        return parts[::-1]
-    return [Version(latest.whole, latest.whole, (), storage.ghost)]
+    """What must be stored in an outside array, in order: its parts, or all of it at once.
+
+    No other element may be, even with the value that it had: another thread may be writing it.
+    """
+    latest = graph.get(storage)
+    everything, parts = Version(latest.whole, latest.whole, (), storage.ghost), latest.chain[1:]
+    if not _is_as_found(graph, storage):
+        return [everything]
+    if len(parts) == 1 or storage.ghost.size >= LARGE or any(x.mask is not None for x in parts):
+        return parts  # type: ignore[no-any-return]
+    positions = np.arange(storage.ghost.size).reshape(storage.ghost.shape)
+    covered = np.zeros(storage.ghost.shape, bool)
+    for part in parts:
+        covered.flat[reduce(lambda array, step: step.of(array), part.views, positions)] = True
+    return [everything if covered.all() else everything._replace(mask=graph.add_constant(covered))]
+
+
+def allocated_lazily(x: ArrayVariable) -> ArrayVariable:
+    """Notes that `x` is zeros which NumPy has not touched."""
+    if x.ghost.nbytes >= LAZY_BYTES and not x.graph.policy.device:
+        x.graph.put(("first", x.storage), x.graph.get(x.storage))
+    return x
+
+
+def sparse_zeros(graph: FunctionGraph, storage: Storage, number: int) -> Tracker | None:
+    """If few of its zeros can have changed, NumPy allocates the array and the graph updates it.
+
+    `number` tells apart the arrays of one graph.
+    """
+    first, *parts = graph.get(storage).chain
+    written = sum(part.ghost.size for part in parts if part.mask is None)
+    if first is not graph.get(("first", storage)) or 2 * written > storage.ghost.size:
+        return None
+    recipe = storage.ghost.shape, storage.ghost.dtype, storage.ghost.flags.c_contiguous, number
+    tracker = CallTracker(_zeros, recipe)
+    if parts:
+        graph.put(outside := Storage(storage.ghost, tracker, _zeros(*recipe)), parts[-1])
+        graph.put(("first", outside), first)
+        graph.note(WRITTEN, outside)
+    return tracker
+
+
+def _zeros(shape: tuple[int, ...], dtype: np.dtype[Any], is_row_major: bool, _: int) -> Array:
+    return np.zeros(shape, dtype, "C" if is_row_major else "F")
+
+
+def first_value(graph: FunctionGraph, storage: Storage) -> Value:
+    """What an outside array holds before the graph runs."""
+    return graph.get(("first", storage)).whole  # type: ignore[no-any-return]
+
+
+def _is_as_found(graph: FunctionGraph, storage: Storage) -> bool:
+    """Whether its memory is there without the graph, and no write has covered all of it."""
+    return graph.get(storage).chain[0] is graph.get(("first", storage))
 
 
 def _current(x: ArrayVariable) -> Version:
@@ -239,8 +305,8 @@ def _current(x: ArrayVariable) -> Version:
                 value = graph.add_constant(storage.real)
             else:
                 value = graph.add_input(storage.tracker, storage.real)
-            graph.put(("first", storage), value)
-            graph.put(storage, Version(value, value, (), storage.ghost))
+            graph.put(storage, first := Version(value, value, (), storage.ghost))
+            graph.put(("first", storage), first)
             graph.note(USED, storage)
     return graph.get(storage)  # type: ignore[no-any-return]
 

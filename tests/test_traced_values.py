@@ -1,0 +1,73 @@
+"""Values that NumPy defines to the bit, though the computed tolerance would let them differ."""
+
+import numpy as np
+import pytest
+
+from opgauge import jit
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+
+def assert_same(function, *arguments, target="cpu", jitted=None):
+    got = (jitted or jit(function, target=target, fullgraph=True))(*arguments)
+    for a, b in zip(got, function(*arguments), strict=True):
+        np.testing.assert_array_equal(a, b, strict=True)
+        assert np.array_equal(np.signbit(a)[a == 0], np.signbit(b)[b == 0])
+
+
+@pytest.mark.parametrize("target", ["cpu", "numba"])
+def test_a_product_overflows_only_where_numpys_does(target):
+    x = np.tile(np.float32([1e30, 1e-30]), (70, 35))
+    ramp = np.arange(1000.0)
+    assert_same(
+        lambda x, ramp: (x.prod(), x.prod(1), x.prod(0), ramp.prod()), x, ramp, target=target
+    )
+
+
+def test_a_product_takes_its_factors_in_memory_order():
+    x = np.tile(np.float32([1e30, 1e-30]), (3, 70, 35))
+    assert_same(lambda x: (x.T.prod(), np.nanprod(x.T, (0, 1)), x.T.prod(where=x.T > 0)), x)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_float_wraps_around_in_an_integer_dtype(dtype):
+    kinds = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"]
+    x = np.tile(np.array([-1.5, -0.5, 128, 300.75, -200, 40000, -40000, 65504], dtype), 9)
+    got = jit(lambda x: [x.astype(kind) for kind in kinds], fullgraph=True)(x)
+    for result, kind in zip(got, kinds):
+        np.testing.assert_array_equal(result, x.astype("int64").astype(kind), strict=True)
+
+
+def test_the_whole_unsigned_range_is_reached():
+    x, y = np.array([0, 2.0**31, 2.0**32 - 1]), np.array([0, 2.0**63, 2.0**64 - 2048])
+    assert_same(lambda x, y: (x.astype("uint32"), y.astype("uint64")), x, y)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_half_powers_take_the_root_only_where_numpy_does(dtype):
+    def powers(x, p):
+        scalars = x[0] ** p, x[1] ** p, x[2] ** p, np.power(x[0], p), x[0, ...] ** p
+        return *scalars, x**p, np.power(x, p), x ** np.full_like(x, p)
+
+    x = np.array([-np.inf, -0.0, 16, -4, np.inf, np.nan], dtype)
+    changing = jit(powers, fullgraph=True)
+    for p in (2.0, -0.5, 0.5, 1.5, -1.5):
+        assert_same(powers, x, p)
+        assert_same(powers, x, p, jitted=changing)
+
+
+@pytest.mark.parametrize(("dtype", "limit"), [("float32", 2**24), ("float64", 2**53)])
+def test_a_power_that_a_float_can_hold_is_exact(dtype, limit):
+    cases = [(x, n, x**n) for x in range(2, 3000) for n in range(2, 54) if x**n < limit]
+    x, n, power = np.array(cases, dtype).T.copy()
+    function = jit(lambda x, n: (x**n, (x / 4) ** n, (x * x) ** (n / 2)), fullgraph=True)
+    np.testing.assert_array_equal(function(x, n), [power, power / 4**n, power])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_whole_roots_and_logarithms_are_exact(dtype):
+    n = np.arange(1, 250, dtype=dtype)
+    small = np.arange(11 if dtype == "float32" else 23, dtype=dtype)
+    tens = np.array([10 ** int(k) for k in small], dtype)
+    function = jit(lambda n, k, tens: (np.cbrt(n * n * n), np.log2(np.exp2(k)), np.log10(tens)))
+    np.testing.assert_equal(function(n, small, tens), (n, small, small))
