@@ -1,6 +1,7 @@
 """Reading what checks recorded. Anyone's check may record anything, so odd values are left out."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 Check = Mapping[str, Any]
@@ -32,3 +33,14 @@ def before_and_after(check: Check, key: str) -> tuple[int, int] | None:
 def mapping(check: Check, key: str) -> Mapping[str, Any]:
     found = check.get(key)
     return found if isinstance(found, dict) else {}
+
+
+def removed_and_added(found: Iterable[Check]) -> list[list[str]]:
+    """The ops that went and those that came. One check's do not cancel another's."""
+    removed: Counter[str] = Counter()
+    added: Counter[str] = Counter()
+    for by_op in (mapping(check, "by_op") for check in found):
+        for op in by_op:
+            if gone := count(by_op, op):
+                (removed if gone > 0 else added)[op] += abs(gone)
+    return [[f"{n} {op}" for op, n in ops.most_common()] for ops in (removed, added)]

@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+import subprocess
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
@@ -15,6 +16,10 @@ def versions() -> dict[str, str]:
     for name in _PACKAGES.split():
         with suppress(metadata.PackageNotFoundError):
             found[name] = metadata.version(name)
+    with suppress(OSError, subprocess.SubprocessError):  # of the project, if git keeps it
+        command = ["git", "rev-parse", "--short=10", "HEAD"]
+        done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=10)
+        found["commit"] = done.stdout.strip()
     return found
 
 

@@ -4,11 +4,12 @@ import csv
 import io
 from xml.etree import ElementTree as ET
 
-from opgauge.reports.records import Record, Results, State, visible
+from opgauge.reports.query import grouped
+from opgauge.reports.records import TONES, Record, Results, State, visible
 from opgauge.reports.selectors import rerun_command
-from opgauge.reports.tables import Tally, grouped
+from opgauge.reports.tables import Tables
 
-_COLOURS = {"good": "#1a7f37", "partial": "#1a7f37", "bad": "#cf222e", "idle": "#59636e"}
+_COLOURS = dict(zip(TONES, ["#cf222e", "#bc4c00", "#7d7300", "#1a7f37", "#59636e"], strict=True))
 
 
 def to_csv(results: Results) -> str:
@@ -62,8 +63,8 @@ def _test_case(record: Record, seed: int) -> ET.Element:
     return case
 
 
-def to_badge(results: Results) -> str:
-    tally = Tally.of(results.records)
+def to_badge(tables: Tables) -> str:
+    results, tally = tables.results, tables.total
     label = "conformance"
     score = f"{tally.passed}/{tally.ran} passed" + f", {tally.failed} failed" * bool(tally.failed)
     score += ", with problems" * bool(results.problems)

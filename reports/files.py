@@ -25,7 +25,7 @@ def write_reports(tables: Tables, folder: Path, *, inputs: Iterable[Path] = ()) 
         "report.html": lambda: to_html(tables),
         "junit.xml": lambda: to_junit(results),
         "results.csv": lambda: to_csv(results),
-        "badge.svg": lambda: to_badge(results),
+        "badge.svg": lambda: to_badge(tables),
     }
     read = {path.resolve() for path in inputs}
     kept = [name for name in renderers if (folder / name).resolve() in read]

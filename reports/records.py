@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+# From worst to best: fails the run, known to be wrong, unsupported, passed, not run.
+TONES = ("bad", "known", "partial", "good", "idle")
+
 
 class State(enum.StrEnum):
     PASS = "pass"
@@ -25,6 +28,18 @@ class Known(NamedTuple):
     reason: str
 
 
+class Stamp(NamedTuple):
+    """One of the runs that a site has published."""
+
+    number: int  # from 1
+    started: str = ""
+    commit: str = ""
+
+    def __str__(self) -> str:
+        details = ", ".join(filter(None, [self.started[:10], self.commit]))
+        return f"run {self.number}" + f" ({details})" * bool(details)
+
+
 class Record(NamedTuple):
     id: str
     target: str
@@ -41,6 +56,7 @@ class Record(NamedTuple):
     known: Known | None = None
     checks: Sequence[Mapping[str, Any]] = ()
     options: Sequence[str] = ()  # of `opgauge run`, which a rerun of a case that did not pass needs
+    since: Stamp | None = None  # the run in which it began to fail, if there is a history
 
     @property
     def key(self) -> tuple[str, str]:
@@ -61,9 +77,13 @@ class Record(NamedTuple):
 
     @property
     def tone(self) -> str:
+        """One of `TONES`."""
         if self.failed or not self.ran:
             return "bad" if self.failed else "idle"
-        return "good" if self.state is State.PASS else "partial"
+        if self.state is State.PASS:
+            return "good"
+        gave = self.known.state if self.known and self.state is State.KNOWN_FAILURE else self.state
+        return "partial" if gave is State.UNSUPPORTED else "known"
 
 
 class Shard(NamedTuple):
@@ -85,6 +105,13 @@ class Run:
     hardware: Sequence[str] = ()  # one line for each kind of machine that ran cases
 
 
+class Point(NamedTuple):
+    """What the history keeps of a run."""
+
+    stamp: Stamp
+    scores: Mapping[str, tuple[int, int]]  # cases passed and run, by target
+
+
 @dataclass(frozen=True)
 class Results:
     records: Sequence[Record]
@@ -93,6 +120,7 @@ class Results:
     runs: Sequence[Run] = ()
     shard: Shard | None = None
     problems: Sequence[str] = ()  # what fails the run and belongs to no one case
+    history: Sequence[Point] = ()  # the runs before this one, oldest first
 
     @property
     def failed(self) -> bool:

@@ -10,7 +10,17 @@ from typing import Any
 
 from opgauge.errors import OpgaugeError
 from opgauge.reports.disk import MIB, read_bytes
-from opgauge.reports.records import Known, Record, Results, Run, Shard, State, in_order
+from opgauge.reports.records import (
+    Known,
+    Point,
+    Record,
+    Results,
+    Run,
+    Shard,
+    Stamp,
+    State,
+    in_order,
+)
 
 RESULTS = "results.json"
 FORMAT = "opgauge-results"
@@ -25,13 +35,14 @@ _RECORD: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("op", "dtype", "file"), (str,)),
     **dict.fromkeys(("failed", "once"), (bool,)),
     "seconds": _NUMBER,
-    "known": (dict,),
+    **dict.fromkeys(("known", "since"), (dict,)),
     "checks": (list,),
     "options": (list,),
 }
 
 
 def dump_results(results: Results) -> str:
+    history = [{**point.stamp._asdict(), "scores": point.scores} for point in results.history]
     head = {
         "format": FORMAT,
         "version": VERSION,
@@ -40,6 +51,7 @@ def dump_results(results: Results) -> str:
         "runs": [asdict(run) for run in results.runs],
         **({"shard": results.shard._asdict()} if results.shard else {}),
         "problems": results.problems,
+        **({"history": history} if history else {}),
     }
     # A line for each record keeps the file quick to write, and easy to grep and diff.
     lines = ",\n".join(json.dumps(record_to_data(record)) for record in results.records)
@@ -50,6 +62,8 @@ def record_to_data(record: Record) -> dict[str, Any]:
     data: dict[str, Any] = {name: value for name, value in zip(Record._fields, record) if value}
     if record.known:
         data["known"] = record.known._asdict()
+    if record.since:
+        data["since"] = record.since._asdict()
     return {"id": record.id, "target": record.target, **data}
 
 
@@ -86,6 +100,8 @@ def record_from_data(data: Any) -> Record:
         fields["known"] = Known(_state(data["known"]), _get(data["known"], "reason", str))
     if "options" in fields:
         _strings(data, "options", list)
+    if "since" in fields:
+        fields["since"] = _stamp(data["since"])
     for check in fields.get("checks", ()):
         _get(check, "kind", str)
     return Record(**fields)
@@ -115,12 +131,28 @@ def _results(data: dict[str, Any]) -> Results:
         [_run(run) for run in _get(data, "runs", list)],
         _shard(data["shard"]) if "shard" in data else None,
         _strings(data, "problems", list),
+        [_point(point) for point in _get(data, "history", list)] if "history" in data else (),
     )
 
 
 def _run(data: Any) -> Run:
     when = _get(data, "started", str), _seconds(data)
     return Run(*when, _strings(data, "versions", dict), _strings(data, "hardware", list))
+
+
+def _stamp(data: Any) -> Stamp:
+    return Stamp(_get(data, "number", int), _get(data, "started", str), _get(data, "commit", str))
+
+
+def _point(data: Any) -> Point:
+    scores = {}
+    for target, score in _get(data, "scores", dict).items():
+        match score:
+            case [int(passed), int(ran)] if 0 <= passed <= ran:
+                scores[target] = passed, ran
+            case _:
+                raise ValueError(f"{score!r:.60} is not a count of cases passed and run")
+    return Point(_stamp(data), scores)
 
 
 def _shard(data: Any) -> Shard:

@@ -1,215 +1,41 @@
 """The result tables, as data. The terminal, Markdown and the page all show these."""
 
 import re
-from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeVar
 
-from opgauge.reports import checks
+from opgauge.reports import checks, history
+from opgauge.reports.cells import Accuracy, Cell, Items, Link, Table, Tally, counted, failing_first
 from opgauge.reports.checks import Check
 from opgauge.reports.compare import Change, Kind
-from opgauge.reports.records import Record, Results, State
+from opgauge.reports.lists import causes, listing, tolerances
+from opgauge.reports.query import (
+    FORGIVEN,
+    UNLABELLED,
+    Selection,
+    grouped,
+    pass_name,
+    primitive_names,
+    rows_of,
+    vanished_rows,
+)
+from opgauge.reports.records import Point, Results, State, visible
 
-K = TypeVar("K")
-T = TypeVar("T")
-
+UNLABELLED_NOTE = f"{UNLABELLED} is the cases that ended without saying what they check."
 _DTYPE_ORDER = ("bool", "int", "uint", "bfloat", "float")
 # Up to this many cases get a row each. More are summed, a row for each pass or suite.
 _FEW = 20
-
-
-class Tally(NamedTuple):
-    """How some records came out."""
-
-    total: int
-    ran: int
-    passed: int
-    failed: int
-    others: tuple[tuple[str, int], ...]  # the other verdicts, in capitals if they fail the run
-    marks: str = ""
-
-    @classmethod
-    def of(cls, records: Sequence[Record], marks: str = "") -> "Tally":
-        verdicts = Counter(r.verdict.upper() if r.failed else r.verdict for r in records)
-        idle, passed = verdicts.pop(State.NOT_RUN, 0), verdicts.pop(State.PASS, 0)
-        failed = sum(record.failed for record in records)
-        others = tuple(sorted(verdicts.items()))
-        return cls(len(records), len(records) - idle, passed, failed, others, marks)
-
-    @property
-    def tone(self) -> str:
-        if self.failed or not self.ran:
-            return "bad" if self.failed else "idle"
-        return "partial" if self.others else "good"
-
-    def __str__(self) -> str:
-        if not self.ran:
-            return "not run" if self.total else ""
-        if not self.passed and len(self.others) == 1:
-            return self.others[0][0]
-        trouble = ", ".join(f"{count} {verdict}" for verdict, count in self.others)
-        return f"{self.passed}/{self.ran}{self.marks}" + f" ({trouble})" * bool(trouble)
-
-
-class Table(NamedTuple):
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str | Tally]]
-    note: str = ""
-
-
-class Group(NamedTuple):
-    """A row's cases: their records on every target, and one copy of each of their checks."""
-
-    records: list[Record]
-    checks: list[Check]
+_CHANGES = dict(zip(Kind, ["regressed", "fixed", "changed", "new", "vanished"], strict=True))
 
 
 class Tables:
     def __init__(self, results: Results, changes: Sequence[Change] | None = None) -> None:
         self.results, self.changes = results, changes
-        self.targets = list(results.targets)
-        self.cases = grouped(results.records, lambda record: record.id)
-
-    @cached_property
-    def columns(self) -> dict[str, list[Record]]:
-        """Records by target. Cases that ran once are set apart, so that the totals agree."""
-        found: dict[str, list[Record]] = {target: [] for target in self.targets}
-        for record in self.results.records:
-            apart = record.once and len(self.targets) > 1
-            found.setdefault("(run once)" if apart else record.target, []).append(record)
-        return {name: records for name, records in found.items() if records}
-
-    @cached_property
-    def grid(self) -> dict[tuple[str, str, str], Tally]:
-        """By target, op and dtype."""
-        labelled = (record for record in self.results.records if record.op and record.dtype)
-        cells = grouped(labelled, lambda record: (record.target, record.op, record.dtype))
-        return {key: Tally.of(records, _marks(records)) for key, records in cells.items()}
-
-    def axes(self, target: str | None = None) -> tuple[list[str], list[str]]:
-        """The ops and the dtypes."""
-        keys = [key for key in self.grid if target in (None, key[0])]
-        return sorted({key[1] for key in keys}), sorted({key[2] for key in keys}, key=_dtype_rank)
-
-    def ops(self, target: str) -> Table:
-        ops, dtypes = self.axes(target)
-        rows: list[list[str | Tally]] = [
-            [op, *(self.grid.get((target, op, dtype), "") for dtype in dtypes)] for op in ops
-        ]
-        note = "Cases passed / run. * is a library call, and † a tolerance given by the test."
-        return Table(f"Ops on {self._label(target)}", ["op", *dtypes], rows, note)
-
-    def summary(self) -> Table:
-        counts = {name: Counter(r.state for r in found) for name, found in self.columns.items()}
-        shown = [s for s in State if s is State.PASS or any(c[s] for c in counts.values())]
-        about = self.results.targets
-        rows = [
-            [name, str(c.total()), *(str(c[state]) for state in shown), about.get(name, "")]
-            for name, c in counts.items()
-        ]
-        return _pruned(Table("Summary", ["target", "cases", *shown, "about"], rows))
-
-    def suites(self) -> Table:
-        modules = grouped(self.results.records, lambda record: record.id.partition("::")[0])
-        rows = [[module, *self._tallies(records)] for module, records in modules.items()]
-        return Table("Suites", ["suite", *self.targets], rows, "Cases passed / run.")
-
-    def passes(self, *, by_case: bool | None = None) -> Table:
-        groups, by_case = self._groups("pass", _pass_names, by_case)
-        rows = []
-        for (name, case), group in groups.items():
-            ops, kernels = (_summed(group.checks, key) for key in ("ops", "kernels"))
-            variations = [n for c in group.checks for n in checks.mapping(c, "neighbours").values()]
-            freedoms = sorted({f for c in group.checks for f in checks.name_list(c, "freedoms")})
-            given = [t for c in group.checks if (t := checks.number(c, "tolerance"))]
-            cells = [
-                name,
-                case or str(len({record.id for record in group.records})),
-                _arrow(ops),
-                f"{ops[1] - ops[0]:+}" if ops else "",
-                _arrow(kernels),
-                " / ".join(_neighbour_counts(variations)) if variations else "",
-                ", ".join([*freedoms, *([f"tolerance {max(given):g}"] if given else [])]),
-            ]
-            rows.append([*cells, *self._tallies(group.records)])
-        header = ["pass", "case" if by_case else "cases", "ops", "delta", "kernels", "neighbours"]
-        note = "Neighbours are the programs derived from each test: ran / pass fired / failed."
-        return _pruned(Table("Passes", [*header, "allowed", *self.targets], rows, note))
-
-    def neighbours(self) -> Table:
-        groups, _ = self._groups("pass", _pass_names, False)
-        found = (checks.mapping(c, "neighbours") for g in groups.values() for c in g.checks)
-        kinds = grouped((pair for each in found for pair in each.items()), lambda pair: pair[0])
-        rows = [[k, *_neighbour_counts([n for _, n in kinds[k]])] for k in sorted(kinds)]
-        return Table("Neighbours", ["variation", "ran", "pass fired", "failed"], rows)
-
-    def tracer(self, *, by_case: bool | None = None) -> Table:
-        groups, by_case = self._groups("trace", lambda case, _: [case.partition("::")[0]], by_case)
-        counted = ("graphs", "breaks", "rollbacks")
-        rows = []
-        for (suite, case), group in groups.items():
-            sums = [str(sum(checks.count(check, key) for check in group.checks)) for key in counted]
-            size = str(len({record.id for record in group.records}))
-            rows.append([suite, case or size, *sums, *self._tallies(group.records)])
-        header = ["suite", "case" if by_case else "cases", *counted, *self.targets]
-        note = "Rollbacks are the points at which a break was forced and the results checked."
-        return _pruned(Table("Tracer", header, rows, note))
-
-    def schedules(self) -> Table:
-        groups, _ = self._groups("schedule", lambda _, c: checks.name_list(c, "primitives"), False)
-        rows = [
-            [name, str(len(group.checks)), *self._tallies(group.records)]
-            for (name, _), group in groups.items()
-        ]
-        return _pruned(Table("Schedules", ["primitive", "uses", *self.targets], rows))
-
-    def bounds(self) -> dict[str, dict[str, tuple[float, str]]]:
-        """By op and target: the largest share of an error bound that was used, and its dtype."""
-        found: dict[str, dict[str, tuple[float, str]]] = defaultdict(dict)
-        for record in self.results.records:
-            for check in record.checks if record.op else ():
-                used = checks.number(check, "bound_used")
-                if check["kind"] == "op" and used is not None:
-                    worst = found[record.op].get(record.target, (0.0, ""))
-                    found[record.op][record.target] = max(worst, (used, record.dtype))
-        largest = {op: max(used.values())[0] for op, used in found.items()}
-        return {op: found[op] for op in sorted(found, key=lambda op: -largest[op]) if largest[op]}
-
-    def tolerances(self) -> Table:
-        """The op cases that set their own tolerance. The pass table shows those of passes."""
-        rows = [
-            [case, f"{tolerance:g}"]
-            for case, lists in self._checks.items()
-            for tolerance in {checks.number(check, "tolerance") for check in lists.get("op", ())}
-            if tolerance
-        ]
-        rows.sort(key=lambda row: -float(row[1]))
-        return Table("Tolerances given by tests", ["case", "relative error allowed"], rows)
-
-    def failures(self) -> Table:
-        rows = [[*r.key, r.verdict, r.headline] for r in self.results.records if r.failed]
-        return Table("Failures", ["case", "target", "state", "message"], rows)
-
-    def causes(self) -> Table:
-        """Why the other cases did not pass, so that no low score is left unexplained."""
-        counts = Counter(
-            (r.target, r.state.value, r.known.reason if r.known and r.ran else r.headline)
-            for r in self.results.records
-            if not r.failed and r.state is not State.PASS
-        )
-        rows = [[*key[:2], str(count), key[2]] for key, count in counts.most_common()]
-        return Table("Unsupported, known or not run", ["target", "state", "cases", "cause"], rows)
-
-    def since_baseline(self) -> list[Table]:
-        titles = ["Regressions", "Fixes", "Other changes", "New cases", "Vanished cases"]
-        kinds = grouped(sorted(self.changes or (), key=lambda c: not c.fails), lambda c: c.kind)
-        header = ["case", "target", "was", "now", "message"]
-        return [
-            _pruned(Table(title, header, [_change_row(change) for change in kinds.get(kind, ())]))
-            for title, kind in zip(titles, Kind, strict=True)
-        ]
+        self.targets = [visible(target) for target in results.targets]
+        self.about = dict(zip(self.targets, results.targets.values(), strict=True))
+        self.all = Selection(rows_of(results, changes))
+        self.gone = vanished_rows(changes or ())
+        self.total = Tally(self.all)
 
     @cached_property
     def failed(self) -> bool:
@@ -219,93 +45,271 @@ class Tables:
         return bool(self.results.problems) or any(change.fails for change in self.changes)
 
     @cached_property
-    def headline(self) -> str:
-        tally = Tally.of(self.results.records)
-        parts = [f"{tally.passed:,} of {tally.ran:,} passed", f"{tally.failed:,} failed"]
-        if tally.total > tally.ran:
-            parts.append(f"{tally.total - tally.ran:,} not run")
-        shard = f"Shard {self.results.shard}: " if self.results.shard else ""
-        text = f"{shard}{', '.join(parts)}."
-        if self.changes is not None:
-            counts = Counter(change.kind for change in self.changes)
-            names = ["regressed", "fixed", "changed", "new", "vanished"]
-            listed = (f"{counts[kind]:,} {name}" for kind, name in zip(Kind, names, strict=True))
-            text += f" Since the baseline: {', '.join(listed)}."
-        return text
-
-    def _label(self, target: str) -> str:
-        description = self.results.targets.get(target)
-        return f"{target} ({description})" if description else target
-
-    def _tallies(self, records: Iterable[Record]) -> list[str | Tally]:
-        by_target = grouped(records, lambda record: record.target)
-        return [Tally.of(by_target[t]) if t in by_target else "" for t in self.targets]
-
-    def _groups(
-        self, kind: str, names: Callable[[str, Check], Iterable[str]], by_case: bool | None
-    ) -> tuple[dict[tuple[str, str], Group], bool]:
-        """The cases with a check of `kind`, by the names of those checks and perhaps by case."""
-        found = {case: lists for case, lists in self._checks.items() if kind in lists}
-        by_case = len(found) <= _FEW if by_case is None else by_case
-        groups: dict[tuple[str, str], Group] = defaultdict(lambda: Group([], []))
-        for case, lists in found.items():
-            named = grouped(((n, c) for c in lists[kind] for n in names(case, c)), lambda p: p[0])
-            for name, pairs in named.items():
-                group = groups[name, case.partition("::")[2] if by_case else ""]
-                group.records.extend(self.cases[case])
-                group.checks.extend(check for _, check in pairs)
-        return dict(sorted(groups.items())), by_case
+    def verdict(self) -> tuple[str, str]:
+        """Its tone and its words."""
+        if self.failed:
+            return "bad", "failed"
+        if self.total.failed:
+            return "known", "failures forgiven"
+        return ("good", "passed") if self.total.ran else ("idle", "nothing ran")
 
     @cached_property
-    def _checks(self) -> dict[str, dict[str, list[Check]]]:
-        """By case and kind, from the one target that has most to say about the case."""
-        found = {}
-        for case, records in self.cases.items():
-            fullest = max(records, key=lambda r: (sum(map(len, r.checks)), r.failed))
-            found[case] = grouped(fullest.checks, lambda check: str(check["kind"]))
-        return found
+    def sentence(self) -> list[str | Link]:
+        shard, passed = self.results.shard, self.all.where("state", State.PASS)
+        parts: list[str | Link] = [f"Shard {shard}: " if shard else "", counted(passed), " of "]
+        parts += [counted(self.total.score.cases), " passed, ", counted(self.failing, "failed")]
+        if self.total.tones["idle"]:
+            parts += [", ", counted(self.all.where("tone", "idle"), "not run")]
+        parts.append(".")
+        if self.changes is not None:
+            for kind, word in _CHANGES.items():
+                parts.append(" Since the baseline: " if kind is Kind.REGRESSION else ", ")
+                parts.append(counted(self._changed(kind), word))
+            parts.append(".")
+        if forgiven := self._changed(FORGIVEN):
+            parts += [" ", counted(forgiven, FORGIVEN), " for failing in the baseline too."]
+        return parts
+
+    @property
+    def headline(self) -> str:
+        return "".join(map(str, self.sentence))
+
+    @cached_property
+    def columns(self) -> dict[str, Tally]:
+        """By target. Cases that ran once are set apart, so that the totals agree."""
+        targets = self.all.by("target")
+        found = {name: targets[name] for name in self.targets if name in targets}
+        if len(self.targets) > 1 and (once := self.all.where("once", "on")):
+            found = {name: cases.only("once", "off") for name, cases in found.items()}
+            found[history.RUN_ONCE] = once
+        return {name: Tally(cases) for name, cases in found.items() if cases}
+
+    @cached_property
+    def summary(self) -> Table:
+        counts = {name: tally.cases.by("state") for name, tally in self.columns.items()}
+        states = [s for s in (*State, "unexpected pass") if any(s in c for c in counts.values())]
+        states = list(dict.fromkeys([State.PASS, *states]))
+        rows = []
+        for name, tally in self.columns.items():
+            sizes = [len(tally.cases), *(len(counts[name].get(state, ())) for state in states)]
+            rows.append([name, *map(str, sizes), self.about.get(name, "")])
+        return Table("Summary", ["target", "cases", *states, "about"], rows).pruned()
+
+    @cached_property
+    def suites(self) -> Table:
+        rows = [[Link(name, x), *self._tallies(x)] for name, x in self.all.by("suite").items()]
+        return Table("Suites", ["suite", *self.targets], failing_first(rows), "Cases passed / run.")
+
+    @cached_property
+    def grid(self) -> dict[tuple[str, str, str], Tally]:
+        """By target, op and dtype."""
+        return {
+            (target, op, dtype): Tally(cell, _marks(cell))
+            for op, row in self.ops.items()
+            for target, column in row.by("target").items()
+            for dtype, cell in column.by("dtype").items()
+        }
+
+    @cached_property
+    def ops(self) -> dict[str, Selection]:
+        """Those that fail come first."""
+        found = self._named("op")
+        return dict(sorted(found.items(), key=lambda pair: not Tally(pair[1]).failed))
+
+    def dtypes(self, target: str | None = None) -> list[str]:
+        return sorted({key[2] for key in self.grid if target in (None, key[0])}, key=_dtype_rank)
+
+    @cached_property
+    def op_tables(self) -> list[Table]:
+        tables = []
+        for target, about in self.about.items():
+            dtypes = self.dtypes(target)
+            rows = [[op, *(self.grid.get((target, op, d), "") for d in dtypes)] for op in self.ops]
+            title = f"Ops on {target}" + f" ({about})" * bool(about)
+            note = "Cases passed / run. * is a library call, and † a tolerance given by the test."
+            rows = [row for row in rows if any(row[1:])]
+            tables.append(self._table(title, ["op", *dtypes], rows, note))
+        return tables
+
+    @cached_property
+    def accuracy(self) -> Table:
+        found = {op: list(map(_accuracy, self._tallies(x))) for op, x in self.ops.items()}
+        rows: list[tuple[float, list[Cell]]] = []
+        for op, row in found.items():
+            cells = [cell for cell in row if isinstance(cell, Accuracy)]
+            largest = max(cell.share or 0 for cell in cells)
+            if largest or any(cell.tally.tone in ("bad", "known") for cell in cells):
+                rows.append((largest, [Link(op, self.ops[op]), *row]))
+        note = (
+            "The largest error of each op's passing cases, as a share of what their checks allow, "
+            "and the dtype where it arose. Ops with no error on any target are left out."
+        )
+        ordered = [row for _, row in sorted(rows, key=lambda pair: -pair[0])]
+        return self._table("Error bound used", ["op", *self.targets], ordered, note)
+
+    def passes(self, *, by_case: bool | None = None) -> Table:
+        def cells(name: str, cases: Selection) -> list[Cell]:
+            found = [check for check in self._checks(cases, "pass") if pass_name(check) == name]
+            tried = [n for check in found for n in checks.mapping(check, "neighbours").values()]
+            freedoms = sorted({f for check in found for f in checks.name_list(check, "freedoms")})
+            given = [t for check in found if (t := checks.number(check, "tolerance"))]
+            return [
+                _arrow(found, "ops"),
+                *(
+                    Items(ops[:4] + ["…"] * (len(ops) > 4))
+                    for ops in checks.removed_and_added(found)
+                ),
+                _arrow(found, "kernels"),
+                Items(f"{n} {what}" for what, n in _neighbour_counts(tried).items() if n != "0"),
+                Items([*freedoms, *([f"tolerance {max(given):g}"] if given else [])]),
+            ]
+
+        header = ["ops", "ops removed", "ops added", "kernels", "neighbours", "allowed"]
+        note = (
+            "Cases passed / run, then sums over the cases, with counts before → after the pass. "
+            "Neighbours are programs derived from each test; the pass fired on those it changed. "
+            "Allowed are the freedoms and tolerance that the results could use."
+        )
+        return self._by_name("Passes", "passes", ["pass", *header], cells, note, by_case)
+
+    @cached_property
+    def neighbours(self) -> Table:
+        tested = (row for row in self.all.rows if row.labels.passes)
+        found = self._checks(Selection(list(tested)), "pass")
+        pairs = (pair for check in found for pair in checks.mapping(check, "neighbours").items())
+        kinds = grouped(pairs, lambda pair: pair[0])
+        rows = [[k, *_neighbour_counts([n for _, n in kinds[k]]).values()] for k in sorted(kinds)]
+        return Table("Neighbours", ["variation", "ran", "pass fired", "failed"], rows)
+
+    def tracer(self, *, by_case: bool | None = None) -> Table:
+        def cells(name: str, cases: Selection) -> list[Cell]:
+            found = self._checks(cases, "trace")
+            return [str(sum(checks.count(check, key) for check in found)) for key in keys]
+
+        keys = ("graphs", "breaks", "rollbacks")
+        note = "Rollbacks are the points at which a break was forced and the results checked."
+        return self._by_name("Tracer", "traced", ["suite", *keys], cells, note, by_case)
+
+    @cached_property
+    def schedules(self) -> Table:
+        def cells(name: str, cases: Selection) -> list[Cell]:
+            found = self._checks(cases, "schedule")
+            return [str(sum(primitive_names(check).count(name) for check in found))]
+
+        return self._by_name("Schedules", "primitive", ["primitive", "uses"], cells, "", False)
+
+    @cached_property
+    def listings(self) -> list[Table]:
+        """The failures, and what changed since the baseline. What fails the run comes first."""
+        if self.changes is None:
+            return [listing("Failures", self.failing)]
+        new = self._changed(Kind.NEW)
+        return [
+            listing("Regressions", self._changed(Kind.REGRESSION)),
+            listing("New cases that fail", new.where("failed", "on")),
+            listing("Forgiven failures", self._changed(FORGIVEN)),
+            listing("Fixes", self._changed(Kind.FIX)),
+            listing("Other changes", self._changed(Kind.CHANGED)),
+            listing("New cases", new.only("failed", "off")),
+            listing("Vanished cases", self._changed(Kind.VANISHED)),
+        ]
+
+    @cached_property
+    def caveats(self) -> list[Table]:
+        return [causes(self.all), tolerances(self.all)]
+
+    @cached_property
+    def points(self) -> list[Point]:
+        """The history, with this run at its end. A first run has none."""
+        earlier = self.results.history
+        return [*earlier, history.point(self.results)] if earlier else []
+
+    @cached_property
+    def failing(self) -> Selection:
+        return self.all.where("failed", "on")
+
+    @cached_property
+    def _changes(self) -> dict[str, Selection]:
+        return (
+            Selection([*self.all.rows, *self.gone]).by("change") if self.changes is not None else {}
+        )
+
+    def _changed(self, kind: str) -> Selection:
+        return self._changes.get(kind) or Selection((), (("change", kind),))
+
+    def _tallies(self, cases: Selection) -> list[str | Tally]:
+        found = cases.by("target")
+        return [Tally(found[target]) if target in found else "" for target in self.targets]
+
+    def _named(self, facet: str) -> dict[str, Selection]:
+        """Cases with no label get a row in a table, but make no table by themselves."""
+        found = {name: cases for name, cases in sorted(self.all.by(facet).items()) if name}
+        return found if found.keys() - {UNLABELLED} else {}
+
+    def _table(
+        self, title: str, header: list[str], rows: Sequence[Sequence[Cell]], note: str
+    ) -> Table:
+        if any(str(row[0]) == UNLABELLED for row in rows):
+            note += f" {UNLABELLED_NOTE}"
+        return Table(title, header, failing_first(rows), note.strip()).pruned()
+
+    def _by_name(
+        self,
+        title: str,
+        facet: str,
+        header: list[str],
+        cells: Callable[[str, Selection], list[Cell]],
+        note: str,
+        by_case: bool | None,
+    ) -> Table:
+        """A row for each value of `facet`, or for each of their cases. Verdicts come first."""
+        groups = self._named(facet)
+        if by_case is None:
+            by_case = len({case for cases in groups.values() for case in cases.cases}) <= _FEW
+        rows: list[list[Cell]] = []
+        for name, group in groups.items():
+            whole = {f"{len(group.cases):,}": group}
+            for label, cases in (group.by("case") if by_case else whole).items():
+                which = Link(label.partition("::")[2] or label, cases)
+                rows.append([Link(name, group), which, *self._tallies(cases), *cells(name, cases)])
+        header = [header[0], "case" if by_case else "cases", *self.targets, *header[1:]]
+        return self._table(title, header, rows, note)
+
+    def _checks(self, cases: Selection, kind: str) -> list[Check]:
+        """One copy for each case, from the target that has most to say about it."""
+        fullest = (
+            max(records, key=lambda r: (sum(map(len, r.checks)), r.failed))
+            for records in grouped(cases.records, lambda record: record.id).values()
+        )
+        return [check for record in fullest for check in record.checks if check["kind"] == kind]
 
 
-def grouped(items: Iterable[T], key: Callable[[T], K]) -> dict[K, list[T]]:
-    groups: dict[K, list[T]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
+def _accuracy(tally: str | Tally) -> str | Accuracy:
+    if isinstance(tally, str):
+        return tally
+    measured = [
+        (used, row.record.dtype)
+        for row in tally.cases.rows
+        if row.outcome.tone == "good"
+        for check in row.record.checks
+        if check["kind"] == "op" and (used := checks.number(check, "bound_used")) is not None
+    ]
+    return Accuracy(tally, *max(measured)) if measured else Accuracy(tally, None, "")
 
 
-def _pruned(table: Table) -> Table:
-    """Without the columns that are empty all the way down."""
-    kept = [i for i in range(len(table.header)) if any(row[i] for row in table.rows)]
-    rows = [[row[i] for i in kept] for row in table.rows]
-    return table._replace(header=[table.header[i] for i in kept], rows=rows)
-
-
-def _marks(records: Sequence[Record]) -> str:
-    found = [check for record in records for check in record.checks]
+def _marks(cases: Selection) -> str:
+    found = [check for row in cases.rows for check in row.record.checks]
     marks = {"*": "libraries", "†": "tolerance"}
     return "".join(mark for mark, key in marks.items() if any(check.get(key) for check in found))
 
 
-def _pass_names(case: str, check: Check) -> list[str]:
-    return [" + ".join(checks.name_list(check, "passes"))]
-
-
-def _summed(found: Iterable[Check], key: str) -> tuple[int, int] | None:
+def _arrow(found: Iterable[Check], key: str) -> str:
     pairs = [pair for check in found if (pair := checks.before_and_after(check, key))]
-    return (sum(pair[0] for pair in pairs), sum(pair[1] for pair in pairs)) if pairs else None
+    return f"{sum(p[0] for p in pairs)} → {sum(p[1] for p in pairs)}" if pairs else ""
 
 
-def _arrow(pair: tuple[int, int] | None) -> str:
-    return f"{pair[0]} → {pair[1]}" if pair else ""
-
-
-def _neighbour_counts(found: Sequence[object]) -> list[str]:
-    return [str(sum(checks.count(n, key) for n in found)) for key in ("ran", "fired", "failed")]
-
-
-def _change_row(change: Change) -> list[str]:
-    was, now = (record.verdict if record else "" for record in (change.old, change.new))
-    return [*change.record.key, was, now, change.new.headline if change.new else ""]
+def _neighbour_counts(found: Sequence[object]) -> dict[str, str]:
+    return {k: str(sum(checks.count(n, k) for n in found)) for k in ("ran", "fired", "failed")}
 
 
 def _dtype_rank(dtype: str) -> tuple[int, int, str]:

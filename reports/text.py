@@ -6,9 +6,12 @@ from collections.abc import Callable, Iterator
 
 from tabulate import tabulate
 
+from opgauge.reports.cells import Table
+from opgauge.reports.lists import LISTED
+from opgauge.reports.query import FORGIVEN
 from opgauge.reports.records import visible
 from opgauge.reports.selectors import rerun_command
-from opgauge.reports.tables import Table, Tables
+from opgauge.reports.tables import Tables
 
 SUMMARY_LIMIT = 1024 * 1024  # bytes; GitHub drops a larger step summary whole
 _GRID_ROWS = 1000
@@ -16,6 +19,7 @@ _CELL_WIDTH = 160
 _DETAILED_FAILURES = 20
 # Signs, an underscore at the edge of a word, and what makes GitHub link a bare address.
 _MARKUP = re.compile(r"[\\`*\[\]|~$#!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_SIGNS = {"bad": "❌", "known": "⚠️", "good": "✅", "idle": "➖"}
 _CUT = "Some tables are left out for size. report.html has them all."
 
 
@@ -25,7 +29,7 @@ def terminal(tables: Tables) -> str:
     shown = [*((table, _GRID_ROWS) for table in _grids(tables)[::-1]), *((t, 25) for t in lists)]
     parts = [
         "\n".join(filter(None, [visible(table.title), table.note, "\n" + _grid(table, limit)]))
-        for table, limit in [*shown, (tables.summary(), _GRID_ROWS)]
+        for table, limit in [*shown, (tables.summary, _GRID_ROWS)]
         if table.rows
     ]
     parts += [f"PROBLEM: {visible(problem)}" for problem in tables.results.problems]
@@ -47,12 +51,12 @@ def markdown(tables: Tables, limit: int = SUMMARY_LIMIT) -> str:
 
 def _sections(tables: Tables) -> Iterator[str]:
     results = tables.results
-    yield f"# Conformance results\n\n{'❌' if tables.failed else '✅'} {tables.headline}"
+    yield f"# Conformance results\n\n{_SIGNS[tables.verdict[0]]} {tables.headline}"
     yield from (f"**Problem:** {_escaped(problem)}" for problem in results.problems)
-    for table in [tables.summary(), *_lists(tables)]:
-        yield from _section(table, 200)
-    failures = [record for record in results.records if record.failed][:_DETAILED_FAILURES]
-    for record in failures:
+    for table in [tables.summary, *_lists(tables)]:
+        yield from _section(table, LISTED)
+    new_first = sorted(tables.failing.rows, key=lambda row: FORGIVEN in row.outcome.change)
+    for record, _, _ in new_first[:_DETAILED_FAILURES]:
         text = f"{record.message[:4000]}\n\n$ {rerun_command(record, results.seed)}"
         block = html.escape(visible(text, lines=True), quote=False)
         yield f"### {_escaped(record.id)} on {_escaped(record.target)}\n\n<pre>\n{block}\n</pre>"
@@ -65,12 +69,12 @@ def _sections(tables: Tables) -> Iterator[str]:
 
 
 def _lists(tables: Tables) -> list[Table]:
-    return [*tables.since_baseline(), tables.failures(), tables.causes(), tables.tolerances()]
+    return [*tables.listings, *tables.caveats]
 
 
 def _grids(tables: Tables) -> list[Table]:
-    first = [tables.suites(), tables.passes(), tables.neighbours()]
-    return [*first, tables.tracer(), tables.schedules(), *map(tables.ops, tables.targets)]
+    first = [tables.suites, tables.passes(), tables.neighbours]
+    return [*first, tables.tracer(), tables.schedules, *tables.op_tables]
 
 
 def _section(table: Table, limit: int) -> Iterator[str]:
@@ -90,7 +94,7 @@ def _grid(
     grid = tabulate(rows, header, tablefmt=style, disable_numparse=True)
     if style == "github":  # padding to the widest cell would use up the step summary
         grid = re.sub(r"(?<=\|)-{4,}", "---", re.sub(r" {2,}\|", " |", grid))
-    more = len(table.rows) - limit
+    more = table.size - limit
     return grid + f"\n\n... and {more:,} more, in report.html" * (more > 0)
 
 

@@ -35,6 +35,7 @@ values = st.recursive(
     max_leaves=5,
 )
 keys = "passes ops kernels neighbours tolerance bound_used graphs primitives notes before other"
+keys += " by_op unreached after"
 checks = st.fixed_dictionaries(
     {"kind": st.sampled_from(["op", "pass", "trace", "schedule", "other"])},
     optional=dict.fromkeys(keys.split(), values),

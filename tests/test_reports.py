@@ -19,6 +19,7 @@ from sample_results import many, record, results
 from opgauge.errors import OpgaugeError
 from opgauge.harness.cli import main
 from opgauge.reports.compare import compare
+from opgauge.reports.history import continued
 from opgauge.reports.known import KnownFailures
 from opgauge.reports.records import Known, Run, Shard, State, visible
 from opgauge.reports.selectors import Index, Selector, exactly
@@ -87,6 +88,7 @@ def test_the_first_format_opens_and_round_trips():
         (FIRST_RELEASE.replace('{"kind": "later"}', "4"), "'kind' is missing"),
         (FIRST_RELEASE.replace('"name": "cpu"', '"name": "gpu"'), "'cpu' is not among"),
         (FIRST_RELEASE.replace('"number": 1', '"number": 2'), "no shard 2/1"),
+        (FIRST_RELEASE.replace('"later": 1, "p', '"history": [{"scores": {"a": 1}}], "p'), "count"),
         (None, "No such file"),
     ],
     ids=lambda value: str(value)[-20:],
@@ -172,6 +174,31 @@ def test_a_baseline_in_the_output_folder_survives():
     assert read_results(Path(baseline)).records == [record("m::a")]
 
 
+def test_a_history_is_bounded_and_says_when_each_failure_began():
+    def run(number):
+        states = {
+            "always": "wrong",
+            "late": "pass" if number < 5 else "crash" if number < 9 else "known failure",
+            "again": "pass" if number == 58 else "wrong",
+            "sampled": "pass" if number < 3 else "not run" if number % 2 else "wrong",
+            "fixed": "wrong" if number < 60 else "pass",
+        }
+        cases = (record(f"m::{name}", state) for name, state in states.items())
+        return results(*cases, runs=[Run(f"day {number}", versions={"commit": f"c{number}"})])
+
+    site = run(1)
+    for number in range(2, 60):
+        site = continued(run(number), site)
+    assert main(["report", save("now.json", run(60)), "--baseline", save("site.json", site)]) == 1
+    jsonschema.validate(json.loads((OUT / "results.json").read_text()), SCHEMA)
+    site = read_results(OUT / "results.json")
+    began = {r.id[3:]: r.since and r.since.number for r in site.records}
+    assert began == {"always": 1, "late": 5, "again": 59, "sampled": 4, "fixed": None}
+    assert [point.stamp.number for point in site.history] == [*range(11, 60)]
+    assert site.history[-2] == ((58, "day 58", "c58"), {"cpu": (1, 5)})
+    assert "run 1 (day 1, c1)" in (OUT / "report.md").read_text("utf-8")
+
+
 class Parsed(HTMLParser):
     def __init__(self, html):
         super().__init__()
@@ -240,6 +267,7 @@ def test_addresses_are_not_linked_and_errors_hold_no_control_characters(capsys):
 
 def test_checks_may_record_anything():
     keys = "passes ops kernels neighbours freedoms tolerance bound_used primitives graphs notes"
+    keys += " by_op unreached before after reproducer"
     odd = [
         {"kind": kind, **dict.fromkeys(keys.split(), value)}
         for kind in ("op", "pass", "trace", "schedule")
@@ -266,7 +294,8 @@ def test_tables_sum_many_cases_and_count_each_check_once():
     def case(n, target):
         neighbours = {"axes": {"ran": 5, "fired": 2, "failed": 0}}
         checks = [
-            {"kind": "pass", "passes": ["Fold"], "ops": [3, 2], "neighbours": neighbours},
+            {"kind": "pass", "passes": ["Fold"], "ops": [3, 2], "neighbours": neighbours}
+            | {"by_op": {"cast": 1} if n % 2 else {"cast": -1, "add": 2}},
             {"kind": "trace", "graphs": 2, "breaks": 1, "rollbacks": 4},
             {"kind": "schedule", "primitives": ["split", "split"]},
         ]
@@ -279,11 +308,21 @@ def test_tables_sum_many_cases_and_count_each_check_once():
     tallies = ["99/100 (1 CRASH)", "100/100"]
     assert [
         [[str(c) for c in row] for row in t.rows]
-        for t in (tables.passes(), tables.tracer(), tables.schedules(), tables.neighbours())
+        for t in (tables.passes(), tables.tracer(), tables.schedules, tables.neighbours)
     ] == [
-        [["Fold", "100", "300 → 200", "-100", "500 / 200 / 0", *tallies]],
-        [["m", "100", "200", "100", "400", *tallies]],
-        [["split", "200", *tallies]],
+        [
+            [
+                "Fold",
+                "100",
+                *tallies,
+                "300 → 200",
+                "100 add, 50 cast",
+                "50 cast",
+                "500 ran, 200 fired",
+            ]
+        ],
+        [["m", "100", *tallies, "200", "100", "400"]],
+        [["split", "100", *tallies, "200"]],
         [["axes", "500", "200", "0"]],
     ]
     assert len(terminal(tables).splitlines()) < 60

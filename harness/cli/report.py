@@ -12,7 +12,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Exits with 1 on a failure; with --baseline, only on one that it lacks."
     add = parser.add_argument
     add("results", nargs="+", type=PATH, metavar="RESULTS", help="files, or their folders")
-    add("--baseline", type=PATH, metavar="FILE", help="results to compare with")
+    add(
+        "--baseline",
+        type=PATH,
+        metavar="FILE",
+        help="results to compare with, and take the history from",
+    )
     add("--out", type=PATH, metavar="DIR", help="for the reports (default: opgauge-report)")
 
 
@@ -29,6 +34,7 @@ def _report(args: argparse.Namespace) -> int:
     from opgauge.reports.compare import compare
     from opgauge.reports.disk import require_writable
     from opgauge.reports.files import results_file, write_reports
+    from opgauge.reports.history import continued
     from opgauge.reports.merge import Part, merge
     from opgauge.reports.storage import read_results
     from opgauge.reports.tables import Tables
@@ -39,7 +45,12 @@ def _report(args: argparse.Namespace) -> int:
     paths = [results_file(word) for word in args.results]
     baseline = results_file(args.baseline) if args.baseline else None
     results = merge([Part(str(path), read_results(path)) for path in paths])
-    tables = Tables(results, compare(results, read_results(baseline)) if baseline else None)
+    changes = None
+    if baseline:
+        before = read_results(baseline)
+        results = continued(results, before)
+        changes = compare(results, before)
+    tables = Tables(results, changes)
     kept = write_reports(tables, folder, inputs=[path for path in (*paths, baseline) if path])
     note = f" ({', '.join(kept)} there is an input, so it is unchanged)" * bool(kept)
     print(f"{terminal(tables)}\nReports are in {folder}{note}")

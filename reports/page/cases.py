@@ -1,87 +1,100 @@
 """The data behind the page's list of cases."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
 
 from opgauge.reports import checks
 from opgauge.reports.checks import Check
-from opgauge.reports.records import Record, State, visible
+from opgauge.reports.query import Labels, Outcome
+from opgauge.reports.records import Record, Results, State, visible
 from opgauge.reports.selectors import rerun_command
 from opgauge.reports.tables import Tables
 
+# A style, which tells the script how to show it, then a label and a text.
+Block = tuple[str, str, str]
+
 _DEEPEST = 32
-_TEXTS = {"before": "graph", "after": "graph", "reproducer": "text"}
+_NOT_FACTS = {"kind", "op", "dtype", "before", "after", "reproducer", "unreached"}
 
 
-class Block(NamedTuple):
-    style: str  # "fact", "text", "graph" or "command"
-    label: str
-    text: str
+def case_data(tables: Tables) -> dict[str, object]:
+    """A case is its id and a cell for each target.
 
-
-def case_data(tables: Tables) -> dict[str, Any]:
-    """A case is its id, op, dtype and a cell for each target.
-
-    A cell is an outcome and some blocks. Most repeat, so the cell holds only their positions.
+    A cell is an outcome, labels and some blocks. Most repeat, so it holds only their positions.
     """
-    changes = {change.record.key: change for change in tables.changes or ()}
-    gone = [change.record for change in changes.values() if change.new is None]
-    names = dict.fromkeys([*tables.targets, *(record.target for record in gone)])
-    targets = {name: column for column, name in enumerate(names)}
-    outcomes: dict[tuple[str, str, str], int] = {}
+    names = dict.fromkeys([*tables.targets, *(row.outcome.target for row in tables.gone)])
+    columns = {name: column for column, name in enumerate(names, 1)}
+    outcomes: dict[Outcome, int] = {}
+    labels: dict[Labels, int] = {}
     blocks: dict[Block, int] = {}
-    cases: dict[str, list[Any]] = {}
-    for record in (*tables.results.records, *gone):
-        change = changes.get(record.key)
-        was = f", was {change.old.verdict}" if change and change.old else ""
-        if change and change.new is None:
-            outcome, shown = ("vanished", "idle", f"{change.kind}{was}"), []
-        else:
-            outcome = record.verdict, record.tone, f"{change.kind}{was}" if change else ""
-            shown = [
-                blocks.setdefault(b, len(blocks)) for b in _blocks(record, tables.results.seed)
-            ]
-        case = cases.setdefault(record.id, [visible(record.id), "", "", [0] * len(targets)])
-        if record.op and not case[1]:
-            case[1:3] = visible(record.op), visible(record.dtype)
-        case[3][targets[record.target]] = [outcomes.setdefault(outcome, len(outcomes)), *shown]
+    cases: dict[str, list[object]] = {}
+
+    def positions(found: Iterator[Block]) -> list[int]:
+        return [blocks.setdefault(block, len(blocks)) for block in found]
+
+    last, measured = None, []
+    for record, label, outcome in (*tables.all.rows, *tables.gone):
+        cell = [outcomes.setdefault(outcome, len(outcomes)), labels.setdefault(label, len(labels))]
+        if outcome.state != "vanished":
+            passed = record.state is State.PASS
+            if last != (last := (record.checks, passed)):  # a case's targets often say the same
+                measured = positions(b for check in record.checks for b in _measured(check, passed))
+            if outcome.tone != "good" or record.message:
+                cell += positions(_outcome(record, tables.results))
+            cell += measured
+        if record.id not in cases:
+            cases[record.id] = [visible(record.id), *[0] * len(columns)]
+        cases[record.id][columns[outcome.target]] = cell
     return {
-        "targets": [visible(target) for target in targets],
-        "outcomes": list(outcomes),
-        "blocks": [[b.style, visible(b.label), visible(b.text, lines=True)] for b in blocks],
+        "targets": list(columns),
+        "outcomes": [Outcome._fields, *outcomes],
+        "labels": [Labels._fields, *labels],
+        "blocks": [[s, visible(label), visible(text, lines=True)] for s, label, text in blocks],
         "cases": list(cases.values()),
     }
 
 
-def _blocks(record: Record, seed: int) -> Iterator[Block]:
+def _outcome(record: Record, results: Results) -> Iterator[Block]:
     if record.message:
-        yield Block("text", "Message", record.message)
+        yield "message", "Message", record.message
+    if record.since and record.ran:
+        yield "status", "Failing since", str(record.since)
     if record.known:
-        yield Block("fact", f"Known to be {record.known.state}", record.known.reason)
-    for check in record.checks:
-        yield from (Block("fact", label, text) for label, text in _facts(check) if text)
-        for key, style in _TEXTS.items():
-            if isinstance(text := check.get(key), str):
-                yield Block(style, key.capitalize(), text)
+        yield "status", f"Known to be {record.known.state}", record.known.reason
     if record.traceback:
-        yield Block("text", "Traceback", record.traceback)
+        yield "text", "Traceback", record.traceback
     if record.failed or (record.ran and record.state is not State.PASS):
-        yield Block("command", "Rerun", rerun_command(record, seed))
+        yield "command", "Rerun", rerun_command(record, results.seed)
 
 
-def _facts(check: Check) -> Iterator[tuple[str, str]]:
+def _measured(check: Check, passed: bool) -> Iterator[Block]:
+    before, after, reproducer = (check.get(key) for key in ("before", "after", "reproducer"))
+    if isinstance(before, str) and isinstance(after, str) and after not in ("", before):
+        yield from (("before", "Before", before), ("after", "After", after))
+    elif isinstance(program := before or after, str):
+        yield "program", "Program", program
+    if isinstance(reproducer, str):
+        yield "reproducer", "Reproducer", reproducer
+    if unreached := checks.name_list(check, "unreached"):
+        yield "text", "Lines of the pass that no neighbour reached", "\n".join(unreached)
+    yield from (("fact", label, text) for label, text in _facts(check, passed) if text)
+
+
+def _facts(check: Check, passed: bool) -> Iterator[tuple[str, str]]:
     for key, value in check.items():
-        if value in (None, [], {}) or key in ("kind", "op", "dtype") or key in _TEXTS:
+        if key in _NOT_FACTS or value in (None, [], {}):
             continue
         label = key.replace("_", " ").capitalize()
-        if key == "bound_used":
-            yield "Error bound used", f"{checks.number(check, key) or 0:.1%}"
+        if key == "bound_used":  # of the elements that were right, so it would flatter a failure
+            yield "Error bound used", f"{checks.number(check, key) or 0:.1%}" * passed
         elif key in ("ops", "kernels") and (pair := checks.before_and_after(check, key)):
             yield label, f"{pair[0]} → {pair[1]}"
+        elif key == "by_op":
+            removed, added = map(", ".join, checks.removed_and_added([check]))
+            yield from (("Ops removed", removed), ("Ops added", added))
         elif key == "notes":
-            yield from (("Note", note) for note in checks.name_list(check, key))
+            yield label, "\n".join(checks.name_list(check, key))
         else:
-            yield "Removed" if key == "by_op" else label, _phrase(value)
+            yield label, _phrase(value)
 
 
 def _phrase(value: object, depth: int = 0) -> str:
@@ -94,4 +107,4 @@ def _phrase(value: object, depth: int = 0) -> str:
         )
     if isinstance(value, list):
         return ", ".join(_phrase(item, depth + 1) for item in value)
-    return str(value)
+    return "yes" if value is True else str(value)
