@@ -333,7 +333,7 @@ def test_a_projects_classes_targets_and_settings(tmp_path):
         "test_group[1]": "not run",
     }
     assert [state for key, state in states.items() if key[1] == "reference"] == ["pass"] * 8
-    assert re.search(r"RemoveIdentity +Cleanup::test +2 → 1 +-1 ", output)
+    assert re.search(r"RemoveIdentity +Cleanup::test .* 2 → 1 +1 identity ", output)
     assert re.search(r"exp +unsupported +not run", output) and "toy has no exp" in output
     assert re.search(r"\ntoy +8 .* a simulator", output)
 
