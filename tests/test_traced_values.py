@@ -71,3 +71,16 @@ def test_whole_roots_and_logarithms_are_exact(dtype):
     tens = np.array([10 ** int(k) for k in small], dtype)
     function = jit(lambda n, k, tens: (np.cbrt(n * n * n), np.log2(np.exp2(k)), np.log10(tens)))
     np.testing.assert_equal(function(n, small, tens), (n, small, small))
+
+
+def test_operands_whose_elements_share_an_address():
+    row = np.broadcast_to(np.arange(3.0)[:, None], (3, 2))
+    assert_same(lambda x: (np.roll(x, 1, 1), np.concatenate([x[:, :1], x[:, 1:]], 1)), row)
+
+
+def test_an_array_can_be_assigned_to_itself():
+    def assign(a, b):
+        a[...] = b.T
+        return [a]
+
+    assert_same(assign, x := np.arange(70_001.0), x)

@@ -215,6 +215,8 @@ def transform(
             stack += waiting[::-1]
         else:
             args = tuple(map(new.__getitem__, term.args))
-            new[stack.pop()] = change(term if args == term.args else term.with_args(list(args)))
+            rebuilt = term if args == term.args else term.with_args(list(args))
+            # A term may simplify to one of its arguments, which has had its change.
+            new[stack.pop()] = rebuilt if rebuilt in args else change(rebuilt)
     result: T = new[root]
     return result

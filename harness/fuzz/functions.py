@@ -260,7 +260,8 @@ def _observed(function: Callable[..., Any], arguments: Sequence[Any]) -> dict[st
     """All that a caller can see: each value, and which arrays are one or share memory."""
     results, raised = [], None
     try:
-        with np.errstate(all="ignore"):
+        # `jit` only warns if compiling fails.
+        with warnings.catch_warnings(action="error"), np.errstate(all="ignore"):
             results = function(*arguments)
     except (ValueError, IndexError, TypeError) as error:  # other aliasing may take another branch
         raised = type(error).__name__

@@ -107,8 +107,11 @@ def _worth_inlining(schedule: IRSchedule, settled: Collection[str]) -> list[str]
                     if isinstance(moved := at_indices(inner, block, load), Load):
                         reads[inner.buffer][moved] = count
         else:
+            # Work that moves into a chain of dependent steps loses its vectors, so it counts more.
+            is_chain = block.ordered and loops and loops[-1].var in block.carried
             for load in block.loads:
-                reads[load.buffer][load] = _read_count(load, [loop.var for loop in loops])
+                count = _read_count(load, [loop.var for loop in loops])
+                reads[load.buffer][load] = count * (2 if is_chain else 1)
     return inlined
 
 
