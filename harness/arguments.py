@@ -1,8 +1,10 @@
 """Checks of what callers give to the check functions."""
 
 import inspect
+import os
 import reprlib
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,17 @@ def explicit_tolerance(max_relative_error: float | None, all_equal: bool) -> flo
             f"max_relative_error must be a finite number from 0 up, not {max_relative_error!r}"
         )
     return 0.0 if all_equal else float(max_relative_error)
+
+
+def as_folder(reproducers: Any) -> Path | bool:
+    if isinstance(reproducers, bool):
+        return reproducers
+    if not isinstance(reproducers, str | os.PathLike) or "\0" in str(reproducers):
+        raise OpgaugeError(f"reproducers must be a directory, True or False, not {reproducers!r}")
+    path = Path(reproducers)
+    if file := next((each for each in (path, *path.parents) if os.path.isfile(each)), None):
+        raise OpgaugeError(f"reproducers must be a directory, but {file} is a file")
+    return path
 
 
 def as_outputs(name: str, given: Any) -> list[Array]:

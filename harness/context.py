@@ -2,10 +2,13 @@
 
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
+
+from opgauge.errors import OpgaugeError
 
 
 @dataclass
@@ -47,3 +50,12 @@ def running(case: Case) -> Iterator[Case]:
         yield case
     finally:
         _current.reset(token)
+
+
+@contextmanager
+def seeded(seed: int | None) -> Iterator[None]:
+    """Runs the block as `--seed` would. With None, nothing changes."""
+    if seed is not None and (not isinstance(seed, Integral) or isinstance(seed, bool) or seed < 0):
+        raise OpgaugeError(f"seed must be a whole number, 0 or more, not {seed!r}")
+    with nullcontext() if seed is None else running(replace(current_case(), seed=int(seed))):
+        yield

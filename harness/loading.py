@@ -2,31 +2,29 @@
 
 import inspect
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import opgauge
-from opgauge.compiler.frontend import parse
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ops.memory import check_memory
 from opgauge.compiler.ops.reference import Feeds
 from opgauge.compiler.ops.verify import verify
 from opgauge.errors import OpgaugeError
 from opgauge.harness.context import current_case
+from opgauge.harness.outside import formats
 from opgauge.harness.programs.feeds import complete_feeds
 
 
 def as_graph(program: Any, inputs: Feeds | None) -> Graph:
-    """A graph as it is, an ONNX model imported, or a NumPy function traced on `inputs`."""
+    """A graph as it is, a model imported, or a NumPy function traced on `inputs`."""
     if isinstance(program, Graph):
         verify(program)
         return program
-    if type(program).__name__ == "ModelProto":
-        return opgauge.from_onnx(program, inputs)
+    if importer := formats.importer_of(program):
+        return importer(program, inputs)
     if not callable(program):
-        kinds = "a Graph, a NumPy function or an ONNX model"
+        kinds = f"a Graph, a NumPy function or {formats.KINDS}"
         raise OpgaugeError(f"a program must be {kinds}, not a {type(program).__name__}")
     from opgauge.compiler.tracer import trace
 
@@ -56,24 +54,3 @@ def _arguments(function: Any, inputs: Feeds | None) -> list[Any]:
         names = ", ".join(bound.kwargs)
         raise OpgaugeError(f"inputs go by position; bind {names} with functools.partial")
     return list(bound.args)
-
-
-def is_onnx_file(path: Path) -> bool:
-    """Binary models are told by their name. Our text starts with `graph`, and ONNX's with `<`."""
-    with path.open("rb") as file:
-        return path.suffix.lower() == ".onnx" or file.read(65536).lstrip(_BLANK).startswith(b"<")
-
-
-_BLANK = b" \t\r\n\xef\xbb\xbf"
-
-
-def read_graph(path: Path) -> Graph:
-    """The graph in a file of our text, or of ONNX's binary or text form."""
-    if is_onnx_file(path):
-        from opgauge.harness.cli.check_corpus import load_model
-
-        return load_model(path)
-    try:
-        return parse(path.read_text(encoding="utf-8-sig"))
-    except (UnicodeDecodeError, OpgaugeError) as error:
-        raise OpgaugeError(f"{path}: {error}") from None

@@ -1,41 +1,93 @@
-"""Saying where a pass is defined, and loading it from there in another process."""
+"""Saying where a pass, target or op is defined, and loading it from there in another process."""
 
 import importlib
 import os
 import re
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from opgauge.compiler.ir import Graph
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.passes import PASSES, Pass
 from opgauge.compiler.patterns import Rule
+from opgauge.compiler.runtime import Target
 from opgauge.errors import OpgaugeError
+
+_PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
 
 
 def spelling(item: Pass) -> str | None:
     """An expression for a pass that works in another process."""
-    source = item.rules[0].function if item.rules else item.transform
+    source = item.rules[0].function if item.rules else getattr(item, "function", item.transform)
     home = getattr(source, "__module__", None) or type(source).__module__
     registered = PASSES.get(item.name) is item
     if registered and home.startswith("opgauge.compiler."):
         return repr(item.name)
     # A pass that was not registered was made on the spot from a function or from rules.
-    wanted = (
-        [item] if registered else [item, *item.rules[:1] * (len(item.rules) == 1), item.transform]
-    )
-    for module in filter(None, (sys.modules.get(home), *_modules_on_the_stack())):
-        place = _location(module)
-        for name, found in vars(module).items() if place else ():
-            rules = isinstance(found, list | tuple) and all(isinstance(x, Rule) for x in found)
-            if any(found is each for each in wanted) or (
-                rules and found and (*found,) == item.rules
-            ):
-                return f"load_pass({f'{place}:{name}'!r})"
+    parts = [*item.rules[:1] * (len(item.rules) == 1), item.transform]
+
+    def is_it(found: Any) -> bool:
+        rules = isinstance(found, list | tuple) and all(isinstance(x, Rule) for x in found)
+        same = any(found is each for each in [item, *parts * (not registered)])
+        return same or bool(rules and found and (*found,) == item.rules)
+
+    if loaded := _loading(home, is_it):
+        return loaded
     if registered and "<locals>" not in getattr(source, "__qualname__", ""):
         place = _location(sys.modules.get(home))
         return place and f"load_pass({f'{place}:{item.name}'!r})"
     return None
+
+
+def target_spelling(target: Target) -> str:
+    """A target of the user's own is loaded from its file, which may also register it."""
+    home = getattr(target.build, "__module__", None) or ""
+    own = (
+        None
+        if home.startswith(("opgauge.", "functools"))
+        else _loading(home, lambda x: x is target)
+    )
+    return own or repr(target.name)
+
+
+def op_spellings(graph: Graph) -> Iterator[str]:
+    """Lines that define the user's own ops in a graph."""
+    for kind in (type(OPS[name]) for name in graph.op_counts()):
+        place = _location(sys.modules.get(kind.__module__))
+        if place and not kind.__module__.startswith("opgauge.") and "<" not in kind.__qualname__:
+            yield f"load_pass({f'{place}:{kind.__qualname__}'!r})  # defines an op"
+
+
+def _loading(home: str, is_it: Callable[[Any], bool]) -> str | None:
+    for module in filter(None, (sys.modules.get(home), *_modules_on_the_stack())):
+        place = _location(module)
+        for name, found in vars(module).items() if place else ():
+            if is_it(found):
+                return f"load_pass({f'{place}:{name}'!r})"
+    return None
+
+
+def in_project(path: Path) -> str:
+    """The path from the project's folder, so that it holds in another checkout."""
+    folders = (Path.cwd(), *Path.cwd().parents)
+    marked = (x for x in folders if any((x / name).exists() for name in _PROJECT_MARKS))
+    for root in (next(marked, folders[0]), folders[0]):
+        if path.absolute().is_relative_to(root):
+            return path.absolute().relative_to(root).as_posix()
+    return str(path.absolute())
+
+
+def _found(path: Path) -> Path:
+    """A file of the project, from a folder inside it or from a script that lies there.
+
+    Of an absolute path that is not there, as one from another machine, the longest end that is.
+    """
+    near = (Path.cwd(), *Path.cwd().parents, *Path(sys.argv[0]).absolute().parents)
+    ends = [Path(*path.parts[i:]) for i in range(len(path.parts) if path.is_absolute() else 1)]
+    return next((x / end for end in ends for x in near if os.path.isfile(x / end)), path)
 
 
 def _modules_on_the_stack() -> list[ModuleType | None]:
@@ -56,14 +108,14 @@ def _location(module: ModuleType | None) -> str | None:
     # Loading a script that has no guard would do all its work again.
     if module.__name__ == "__main__" and b"__main__" not in Path(file).read_bytes():
         return None
-    return str(Path(file).absolute())
+    return in_project(Path(file))
 
 
 def load_pass(spec: str) -> Any:
     """The object named by `module:name` or `path/to/file.py:name`, or a pass that it registers."""
     place, _, name = spec.rpartition(":")
     try:
-        found: Any = import_file(Path(place)) if place.endswith(".py") else _import(place)
+        found: Any = import_file(_found(Path(place))) if place.endswith(".py") else _import(place)
     except (ImportError, SyntaxError, ValueError, TypeError) as error:
         raise OpgaugeError(f"cannot import {place!r}: {error}") from None
     for part in name.split("."):

@@ -16,10 +16,10 @@ from opgauge.errors import OpgaugeError
 from opgauge.harness.arguments import check_keywords
 from opgauge.harness.context import current_case
 from opgauge.harness.op_check import check_op
-from opgauge.harness.pass_check import PassDiff, check_pass
+from opgauge.harness.pass_check import DefaultPasses, PassDiff, check_pass
 from opgauge.harness.programs.feeds import complete_feeds, draw
 
-BASE_PASSES = ("AutoCast", "Decomposer", "TransToCustomCallPass")
+BASE_PASSES = DefaultPasses(("AutoCast", "Decomposer", "TransToCustomCallPass"))
 
 
 class Case:

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from opgauge.compiler.patterns import Role as Role
     from opgauge.compiler.patterns import Rule as Rule
     from opgauge.compiler.patterns import pattern as pattern
+    from opgauge.compiler.patterns import rebuild as rebuild
     from opgauge.compiler.patterns import rule_for as rule_for
     from opgauge.compiler.runtime import Target as Target
     from opgauge.compiler.runtime import compile as compile
@@ -44,11 +45,14 @@ if TYPE_CHECKING:
     from opgauge.compiler.tracer import trace as trace
     from opgauge.errors import OpgaugeError as OpgaugeError
     from opgauge.harness.context import current_case as current_case
+    from opgauge.harness.op_check import assert_matches as assert_matches
     from opgauge.harness.op_check import check_op as check_op
-    from opgauge.harness.oracle import assert_matches as assert_matches
+    from opgauge.harness.outside.bridge import Bridge as Bridge
     from opgauge.harness.outside.onnx.bridge import onnx_pass as onnx_pass
     from opgauge.harness.pass_check import check_pass as check_pass
-    from opgauge.harness.programs import variation as variation
+    from opgauge.harness.pass_check import replay as replay
+    from opgauge.harness.pass_sources import load_pass as load_pass
+    from opgauge.harness.programs.variations import variation as variation
     from opgauge.harness.testcase import OpTest as OpTest
     from opgauge.harness.testcase import PassTest as PassTest
     from opgauge.harness.trace_check import TraceTest as TraceTest
@@ -61,7 +65,15 @@ _MODULES = {
     "compiler.ops": ["Axes", "Perm"],
     "compiler.ops.verify": ["verify"],
     "compiler.passes": ["DEFAULT_PASSES", "Pass", "apply_passes", "make_pass", "register_pass"],
-    "compiler.patterns": ["Decline", "PatternMatcher", "Role", "Rule", "pattern", "rule_for"],
+    "compiler.patterns": [
+        "Decline",
+        "PatternMatcher",
+        "Role",
+        "Rule",
+        "pattern",
+        "rebuild",
+        "rule_for",
+    ],
     "compiler.runtime": ["Target", "compile", "compile_schedule", "register_target"],
     "compiler.schedule": ["IRSchedule", "ScheduleBlockGraph", "lower"],
     "compiler.onnx": ["from_onnx", "to_onnx"],
@@ -69,12 +81,13 @@ _MODULES = {
     "compiler.ops.grad": ["grad"],
     "compiler.tracer": ["explain", "jit", "trace"],
     "harness.trace_check": ["TraceTest", "check_trace"],
-    "harness.programs": ["variation"],
+    "harness.programs.variations": ["variation"],
     "errors": ["OpgaugeError"],
     "harness.context": ["current_case"],
-    "harness.op_check": ["check_op"],
-    "harness.oracle": ["assert_matches"],
-    "harness.pass_check": ["check_pass"],
+    "harness.op_check": ["assert_matches", "check_op"],
+    "harness.pass_check": ["check_pass", "replay"],
+    "harness.pass_sources": ["load_pass"],
+    "harness.outside.bridge": ["Bridge"],
     "harness.testcase": ["OpTest", "PassTest"],
 }
 _HOMES = {name: f"opgauge.{module}" for module, names in _MODULES.items() for name in names}

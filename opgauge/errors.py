@@ -15,6 +15,14 @@ class PassError(OpgaugeError):
     """A pass or rule broke its contract."""
 
 
+class PassCrash(PassError):
+    """A pass or rule raised an error, or ended its process."""
+
+
+class TypeChange(PassError):
+    """A pass or rule gave a value another shape or dtype."""
+
+
 class ScheduleError(OpgaugeError):
     """A schedule primitive was refused because it would change the results."""
 

@@ -20,8 +20,8 @@ from opgauge import (
     rule_for,
     variation,
 )
-from opgauge.harness.engine import reproducers, trial
-from opgauge.harness.programs import VARIATIONS
+from opgauge.harness.engine import passes, reproducers
+from opgauge.harness.programs.variations import VARIATIONS
 
 X = np.ones((2, 3), "float32")
 
@@ -121,7 +121,7 @@ def test_rules_that_undo_each_other_are_stopped(monkeypatch):
             graph = changed
         return graph
 
-    monkeypatch.setattr(trial, "MAX_FIRINGS", 100)
+    monkeypatch.setattr(passes, "MAX_FIRINGS", 100)
     with pytest.raises(AssertionError, match=r"(?s)^endless rewriting.*still fire: back, there"):
         check(program(ops.positive), [until_stable])
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from projects import Project
 
-import opgauge
 from opgauge import verify
 from opgauge.compiler.ops import OPS
 from opgauge.harness.cli import main
 from opgauge.harness.fuzz.campaign import Campaign
 from opgauge.harness.fuzz.functions import check_function, random_function, try_function
-from opgauge.harness.programs.random_graphs import fuzzable_ops, random_graph
+from opgauge.harness.programs.random_graphs import random_graph
+from opgauge.harness.programs.search import own_ops
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_a_short_run_is_clean(kind, target, count):
 
 
 def test_every_op_is_drawn_in_valid_graphs():
-    for op in fuzzable_ops():
+    for op in own_ops():
         graphs = (random_graph(seed, 1, [op])[0] for seed in range(5))
         verify(next(graph for graph in graphs if op.name in graph.op_counts()))
 
@@ -65,7 +65,7 @@ def test_a_wrong_decomposition_is_found_and_shrunk(monkeypatch, tmp_path):
         # Kernels are cached by their graph, which for an unoptimised one would hide the change.
         patch.setattr("opgauge.compiler.runtime.cache._compiler_digest", lambda: b"broken")
         found = next(x for x in map(campaign.run_one, seeds) if x.state == "failed")
-        assert found.cause == "wrong result from cpu, with mean"
+        assert found.cause == "wrong values from target cpu, with mean"
         with pytest.raises(AssertionError, match="output 0 is wrong"):
             reproduce(found, tmp_path)
     reproduce(found, tmp_path)
@@ -75,7 +75,7 @@ def test_a_lost_write_is_found_and_shrunk(monkeypatch, tmp_path):
     def on_copies(function, target):
         return lambda *args: function(*(np.copy(x) for x in args[:-1]), args[-1])
 
-    monkeypatch.setitem(vars(opgauge), "jit", on_copies)
+    monkeypatch.setattr("opgauge.compiler.tracer.jit", on_copies)
     seed = next(n for n in range(99) if len(random_function(n).body) > 5 and writes_a(n))
     found = try_function(seed, "cpu", 8)
     assert found.state == "failed"
@@ -113,7 +113,7 @@ def test_the_command_survives_a_crash_and_a_hang(tmp_path):
     project.write("faulty-1.dist-info/entry_points.txt", entries)
     words = ["opgauge", "fuzz", "--kind", "graphs", "-n", 1]
     output = project.call(*words, "--target", "crashes,reference", "--count", 2, status=1)
-    assert "seed 0 ended its process with status 9" in output
+    assert "its process ended with exit status 9, on seed 0" in output
     assert "2 programs: 1 clean, 1 failed" in output
     assert (tmp_path / "opgauge-report/fuzz/test_fuzz_0.py").exists()
     output = project.call(*words, "--target", "hangs", "--count", 1, "--timeout", 1, status=1)

@@ -17,7 +17,9 @@ from onnx import helper
 
 from opgauge import OpgaugeError, apply_passes, compile, from_onnx, onnx_pass, parse, to_onnx
 from opgauge.compiler.ops.reference import evaluate
+from opgauge.harness.engine.passes import Passes
 from opgauge.harness.isolation import workers as sandbox
+from opgauge.harness.outside.bridge import Evidence
 from opgauge.harness.outside.onnx.corpus import models
 from opgauge.harness.pass_check import survey
 
@@ -334,32 +336,29 @@ def test_whatever_an_optimiser_returns_gets_a_verdict():
     graph, tested = from_onnx(CORPUS["gemm_relu"]), onnx_pass(mutating, isolated=True)
     feeds, judged = [np.ones(x.shape, x.dtype) for x in graph.inputs], 0
     for seed in range(1, 150):
-        try:
-            outcome = tested.adapter.run(graph.replace(name="g" * seed))
-            same = np.array_equal(outcome(*feeds)[0], evaluate(graph, feeds)[0])
-        except OpgaugeError:
-            continue
-        assert same or outcome.changed
-        judged += 1
+        run = Passes(tested=(tested,)).run(graph.replace(name="g" * seed))
+        if run.check(feeds).fault is None:
+            assert np.allclose(run(*feeds)[0], evaluate(graph, feeds)[0])
+            judged += 1
     assert judged > 5
 
 
 def test_a_hang_is_waited_for_in_full_only_once(monkeypatch):
     monkeypatch.setattr(sandbox, "RETRY_SECONDS", 0.01)
-    waits, poll = [], sandbox.Connection.poll
-    monkeypatch.setattr(sandbox.Connection, "poll", lambda c, s: waits.append(s) or poll(c, s))
+    waits, give = [], sandbox.Worker.give
+    monkeypatch.setattr(sandbox.Worker, "give", lambda w, *job: waits.append(job) or give(w, *job))
     tested = onnx_pass(lambda proto: time.sleep(60), timeout=0.3)
     for _ in range(3):
         with pytest.raises(OpgaugeError, match=r"did not return in time .* 0\.3 seconds"):
             apply_passes(from_onnx(model(ADD)), [tested])
-    assert waits == [0.3, 0.01, 0.01]
+    assert [limit for _, limit in waits] == [0.3, 0.01, 0.01]
     with pytest.raises(OpgaugeError, match="timeout must be"):
         onnx_pass(print, timeout="1")
 
 
 def test_the_reproducer_of_a_hang_ends_and_shows_where(tmp_path):
     tested = onnx_pass(lambda proto: time.sleep(60), timeout=0.1)
-    feeds = [np.float32([1, 2])]
-    script = tested.adapter.reproducer(from_onnx(model(ADD)), feeds, feeds, tmp_path)
+    graph, feeds = from_onnx(model(ADD)), [np.float32([1, 2])]
+    script = tested.bridge.reproducer(Evidence([tested], graph, feeds, feeds, None), tmp_path)
     run = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert run.returncode == 1 and "Timeout" in run.stderr and "<lambda>" in run.stderr

@@ -15,8 +15,8 @@ from opgauge import NetBuilder, OpgaugeError, assert_matches, compile, from_onnx
 from opgauge.compiler.ops.onnx import definition
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.errors import UnsupportedError
-from opgauge.harness.cli.check_corpus import load_model
 from opgauge.harness.outside.onnx.corpus import models
+from opgauge.harness.outside.onnx.files import load_model
 from opgauge.harness.outside.onnx.node_cases import FaultyCase, check_node_case
 from opgauge.harness.outside.onnx.runtime import Session
 from opgauge.harness.programs.feeds import complete_feeds

@@ -21,7 +21,7 @@ from opgauge import (
     from_onnx,
     onnx_pass,
 )
-from opgauge.harness.cli import check_corpus as check
+from opgauge.harness.cli.check_corpus import check_corpus
 from opgauge.harness.outside import onnxruntime_target
 from opgauge.harness.outside.onnx import validity
 from opgauge.harness.outside.onnx.corpus import models
@@ -178,19 +178,21 @@ def test_each_level_of_onnx_runtime_is_a_target(level):
     check_op(CORPUS["conv_batch_norm"], target=onnxruntime_target.at_level(level), gradients=False)
 
 
-def test_the_corpus_reports_a_root_cause_once(monkeypatch, capsys, tmp_path):
-    few = {name: CORPUS[name] for name in ("add_zero", "add_zero_log", "neg_neg")}
-    monkeypatch.setattr(check, "models", lambda: few)
+def test_the_corpus_reports_a_root_cause_once(capsys, tmp_path):
+    few = {name: from_onnx(CORPUS[name]) for name in ("add_zero", "add_zero_log", "neg_neg")}
+
+    def status(fn, neighbours):
+        return check_corpus(onnx_pass(fn), few, neighbours=neighbours, reproducers=tmp_path)
 
     def fragile(proto):
         if any(node.op_type == "Add" for node in proto.graph.node):
             raise ValueError(f"cannot handle {proto.graph.name!r}")
         return proto
 
-    assert check.check_corpus(fragile, strict=False, neighbours=0, out=tmp_path) == 1
+    assert status(fragile, 0) == 1
     assert "1 root causes" in (text := capsys.readouterr().out) and "and 1 more" in text
-    assert check.check_corpus(sound, strict=False, neighbours=5, out=tmp_path) == 0
-    assert check.check_corpus(lambda x: x, strict=False, neighbours=0, out=tmp_path) == 1
+    assert status(sound, 5) == 0
+    assert status(lambda x: x, 0) == 1
 
 
 def test_a_default_may_be_read_in_float64():

@@ -4,6 +4,7 @@ import itertools
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,7 +28,7 @@ from opgauge.harness.context import Case, running
 from opgauge.harness.engine.reproducers import array_source
 from opgauge.harness.engine.shrinking import shrink
 from opgauge.harness.pass_check import survey
-from opgauge.harness.programs import VARIATIONS
+from opgauge.harness.programs.variations import VARIATIONS
 
 QUICK = {"target": "reference", "reproducers": False}
 
@@ -91,8 +92,8 @@ def test_the_first_line_gives_the_fault_the_rule_and_the_change():
 
 def test_the_reproducer_fails_until_the_pass_is_fixed(tmp_path):
     message = failure(SCALED, test_passes=[move_scale], reproducers=tmp_path)
-    (path,) = tmp_path.iterdir()
-    assert f"{path} (it fails in a fresh process)" in message
+    path = Path(re.search(r"Reproducer: (\S+) \(it fails in a fresh process\)", message)[1])
+    assert path.parent == tmp_path
     path.write_text(path.read_text().replace(":move_scale", ":cancel_negations"))
     assert subprocess.run([sys.executable, path]).returncode == 0
 
@@ -239,8 +240,8 @@ def test_the_budget_is_a_count_and_every_kind_has_its_turn(monkeypatch):
     found = record(graph, test_passes=[cancel_negations])
     assert graphs_in(found) == 200
     assert found == record(graph, test_passes=[cancel_negations])
-    monkeypatch.setenv("OPGAUGE_NEIGHBOURS", "6")
-    kinds = {"uses", "operands", "attributes", "constants", "shapes", "dtypes", "values"}
+    monkeypatch.setenv("OPGAUGE_NEIGHBOURS", "7")
+    kinds = {"uses", "operands", "attributes", "constants", "shapes", "dtypes", "ops", "values"}
     assert set(record(graph, test_passes=[cancel_negations])["neighbours"]) == kinds
 
 
@@ -251,7 +252,7 @@ def test_a_pass_that_only_changes_kernels_is_compiled():
 
 def test_a_user_adds_a_variation():
     def breaks_on_42(graph):
-        return drop_absolute(graph) if graph.inputs[0].shape == (42,) else graph
+        return drop_absolute(graph) if str(graph.inputs[0].shape) == "(42,)" else graph
 
     graph = program(abs, [3])
     check_pass(graph, test_passes=[breaks_on_42], fires=False, **QUICK)

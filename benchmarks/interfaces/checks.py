@@ -9,10 +9,10 @@ from benchmarks.interfaces.programs import mixed_graph
 from benchmarks.pass_checks import long_chain, program
 from corpus.rewrites import REWRITES
 from opgauge import assert_matches, check_op, check_pass, ops
+from opgauge.compiler.ops.candidates import Dice
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.harness.engine.shrinking import shrink
 from opgauge.harness.pass_check import survey
-from opgauge.harness.programs import VARIATIONS
 from opgauge.harness.programs.feeds import complete_feeds
 from opgauge.harness.programs.search import Search
 
@@ -38,11 +38,11 @@ def judging(graph):
 
 
 def neighbours(count):
-    graph, variations = mixed_graph(6), list(VARIATIONS.values())
+    graph = mixed_graph(6)
 
     def run():
-        for each in islice(Search([graph], variations, count, np.random.default_rng(0)), count):
-            each.fired = True
+        for each in islice(search := Search([graph], Dice(0)), count):
+            search.learn(each, None, promising=True)
 
     return run
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from opgauge.compiler.ir.types import (
     DTYPES,
+    F32,
     Array,
     DType,
     Scalar,
@@ -17,6 +18,7 @@ from opgauge.compiler.ir.types import (
     is_supported,
 )
 from opgauge.compiler.ir.values import frozen
+from opgauge.compiler.ops import candidates
 from opgauge.compiler.ops.memory import check_memory
 from opgauge.errors import OpgaugeError
 
@@ -24,11 +26,18 @@ REQUIRED: Any = type("Required", (), {"__repr__": lambda self: "required"})()
 
 
 class Kind(NamedTuple):
-    """`normalise` takes the value as written and the rank of the op's first operand."""
+    """`normalise` takes the value as written and the rank of the op's first operand.
+
+    Neighbours and the fuzzer try the `choices`, or if there are none, what `draw` gives.
+    """
 
     name: str
     normalise: Callable[[Any, int], Any]
     choices: tuple[Any, ...] = ()
+    draw: candidates.Draw = candidates.like
+
+    def candidate(self, dice: candidates.Dice, old: Any, shapes: candidates.Shapes) -> Any:
+        return dice.deal(self.choices) if self.choices else self.draw(dice, old, shapes)
 
 
 class Attr(NamedTuple):
@@ -172,23 +181,23 @@ def _listed(choices: Sequence[str]) -> str:
     return ", ".join(map(repr, choices))
 
 
-AXIS = Kind("axis", as_axis)
-AXES = Kind("axes", as_axes)
-NEW_AXIS = Kind("axis", lambda value, rank: as_axis(value, rank + 1))
-NEW_AXES = Kind("axes", as_new_axes)
-AXIS_LIST = Kind("axis list", as_axis_list)
-PERMUTATION = Kind("permutation", as_permutation)
-SHAPE = Kind("shape", lambda value, rank: as_shape(value))
+AXIS = Kind("axis", as_axis, draw=candidates.axis)
+AXES = Kind("axes", as_axes, draw=candidates.axes)
+NEW_AXIS = AXIS._replace(normalise=lambda value, rank: as_axis(value, rank + 1))
+NEW_AXES = AXES._replace(normalise=as_new_axes)
+AXIS_LIST = Kind("axis list", as_axis_list, draw=candidates.axes)
+PERMUTATION = Kind("permutation", as_permutation, draw=candidates.permutation)
+SHAPE = Kind("shape", lambda value, rank: as_shape(value), draw=candidates.shape)
 DTYPE = Kind("dtype", lambda value, rank: as_dtype(value), tuple(DTYPES))
 FLAG = Kind("flag", as_flag, (False, True))
 INTEGER = Kind("integer", as_integer)
 COUNT = at_least(0)
 POSITIVE = at_least(1)
-PAIRS = Kind("pairs", as_pairs)
-INTEGERS = Kind("integers", lambda value, rank: as_ints(value, "it"))
-BOUNDS = Kind("bounds", as_bounds)
-NUMBER = Kind("number", as_number)
-ARRAY = Kind("array", as_array)
+PAIRS = Kind("pairs", as_pairs, draw=candidates.pairs)
+INTEGERS = Kind("integers", lambda value, rank: as_ints(value, "it"), draw=candidates.integers)
+BOUNDS = Kind("bounds", as_bounds, draw=candidates.bounds)
+NUMBER = Kind("number", as_number, draw=candidates.number)
+ARRAY = Kind("array", as_array, draw=lambda dice, old, shapes: np.full(1, dice.randint(-2, 2), F32))
 
 # What rules may write as the annotation of a capture.
 Perm: TypeAlias = tuple[int, ...]

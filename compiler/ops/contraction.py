@@ -11,7 +11,7 @@ import numpy as np
 
 from opgauge.compiler.ir.types import BOOL, Array, Shape, TensorType, widened
 from opgauge.compiler.ir.values import Value
-from opgauge.compiler.ops import reduction
+from opgauge.compiler.ops import candidates, reduction
 from opgauge.compiler.ops.attrs import Attr, Kind
 from opgauge.compiler.ops.definition import Op, define
 from opgauge.compiler.ops.elementwise import result_type
@@ -191,7 +191,7 @@ class Einsum(Op):
     name = "einsum"
     operands = ("operands",)
     variadic = True
-    attrs = (Attr("subscripts", Kind("subscripts", _as_subscripts)),)
+    attrs = (Attr("subscripts", Kind("subscripts", _as_subscripts, draw=candidates.subscripts)),)
 
     def bind(
         self, args: Sequence[Any], kwargs: Mapping[str, Any]

@@ -43,6 +43,8 @@ class Op:
     optional_operands = 0  # how many trailing operands may be left out
     variadic = False  # the one operand is a list of values
     attrs: tuple[Attr, ...] = ()
+    # The operands that are really attributes, such as a shape that is given as a constant.
+    operand_kinds: Mapping[int, Kind] = {}
     keywords: tuple[str, ...] = ()  # arguments that `build` reads, and that no node keeps
     synonyms: tuple[tuple[str, str], ...] = ()  # NumPy's other name for an argument, and ours
     scalar_has_axis = False  # NumPy lets `axis` be 0 or -1 for a 0-d operand
@@ -77,6 +79,10 @@ class Op:
         An op with several results gets a tuple of cotangents and a tuple of results.
         """
         return None
+
+    def static_operands(self, attrs: Mapping[str, Any]) -> Mapping[int, Kind]:
+        """`operand_kinds`, by the positions that they have in a node with these attributes."""
+        return self.operand_kinds
 
     def has_library_routine(self, node: Node) -> bool:
         return self.library is not None

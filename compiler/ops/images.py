@@ -18,7 +18,7 @@ from opgauge.compiler.ir.types import (
 )
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.loops.arithmetic import MAX
-from opgauge.compiler.ops import reduction
+from opgauge.compiler.ops import candidates, reduction
 from opgauge.compiler.ops.attrs import FLAG, PAIRS, POSITIVE, Attr, Kind, as_pairs, choice, optional
 from opgauge.compiler.ops.creation import constant
 from opgauge.compiler.ops.definition import Op, define
@@ -53,7 +53,7 @@ def _as_padding(value: Any, rank: int) -> Pairs | str:
     return as_pairs([[count] for count in value] if flat else value, 2)
 
 
-HEIGHT_WIDTH = Kind("integers", _as_height_width)
+HEIGHT_WIDTH = Kind("integers", _as_height_width, draw=candidates.integers)
 PADDING = Attr("padding", PAIRS._replace(normalise=_as_padding), 0)
 DATA_FORMAT = Attr("data_format", choice("NCHW", "NHWC"), "NCHW")
 

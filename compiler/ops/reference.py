@@ -40,11 +40,24 @@ def evaluate_all(graph: Graph, feeds: Feeds) -> dict[Value, Array]:
     """Every value of the graph. They may share memory with each other and with the feeds."""
     stored = (x.type for node in graph.nodes if not OPS[node.op].is_view for x in node.outputs)
     check_memory(stored, f"graph {graph.name!r}")
-    values = dict(zip(graph.inputs, check_feeds(graph, feeds)))
+    values: dict[Value, Array] = {}
+    evaluate_values(graph, check_feeds(graph, feeds), values)
+    return values
+
+
+def evaluate_values(graph: Graph, feeds: Sequence[Any], known: dict[Value, Array]) -> list[Array]:
+    """The outputs, for feeds that are known to fit, with no checks and no copies.
+
+    `known` collects the values, and the ops whose results it already has are not run again.
+    """
+    if known and any(known.get(x, feed) is not feed for x, feed in zip(graph.inputs, feeds)):
+        known = {}  # the inputs have changed places
+    known.update(zip(graph.inputs, feeds))
     with np.errstate(all="ignore"):
         for node in graph.nodes:
-            _run(node, values)
-    return values
+            if node.outputs[0] not in known:
+                _run(node, known)
+    return [known[output] for output in graph.outputs]
 
 
 def _run(node: Node, values: dict[Value, Array]) -> None:

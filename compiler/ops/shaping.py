@@ -8,7 +8,7 @@ import numpy as np
 
 from opgauge.compiler.ir.types import I64, Array, Shape, TensorType, as_ints, as_shape
 from opgauge.compiler.ir.values import Node, Value
-from opgauge.compiler.ops import layout
+from opgauge.compiler.ops import candidates, layout
 from opgauge.compiler.ops.attrs import (
     AXES,
     AXIS,
@@ -46,7 +46,12 @@ def _one_or_many(value: Any, rank: int) -> int | tuple[int, ...]:
     return as_ints(value, "it") if np.iterable(value) else as_integer(value)
 
 
-ONE_OR_MANY = Kind("integer or integers", _one_or_many)
+def _draw_one_or_many(dice: candidates.Dice, old: Any, shapes: candidates.Shapes) -> Any:
+    many = old if isinstance(old, tuple) else (old or 1,) * dice.randint(1, 3)
+    return candidates.like(dice, dice.pick((old, many, 2)), shapes)
+
+
+ONE_OR_MANY = Kind("integer or integers", _one_or_many, draw=_draw_one_or_many)
 
 
 class Squeeze(Op):

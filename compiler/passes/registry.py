@@ -13,12 +13,12 @@ from opgauge.compiler.ir.collector import collector_paused
 from opgauge.compiler.ir.graph import FUSION_GROUPS, require_graph
 from opgauge.compiler.ops.verify import verify
 from opgauge.compiler.patterns import Pattern, Rule, apply_rules
-from opgauge.errors import OpgaugeError, PassError, VerifyError, unknown
+from opgauge.errors import OpgaugeError, PassError, TypeChange, VerifyError, unknown
 
 # The ways in which a pass or target may depart from the numerical promise.
 FREEDOMS = ("reassociate", "contract", "approximate", "finite", "signed_zeros", "subnormals")
 
-_CONTRACT = ("description", "changes_structure", "provides", "requires", "freedoms", "adapter")
+_CONTRACT = ("description", "changes_structure", "provides", "requires", "freedoms")
 _LARGE_GRAPH = 500  # ops
 
 Transform: TypeAlias = Callable[[Graph], Graph]
@@ -39,8 +39,6 @@ class Pass:
     requires: tuple[str, ...] = ()
     freedoms: frozenset[str] = frozenset()
     rules: tuple[Rule, ...] = ()
-    # For a pass from another framework: tells the harness how to speak to it.
-    adapter: Any = None
 
     def __call__(self, graph: Graph) -> Graph:
         return apply_passes(graph, [self])
@@ -94,7 +92,6 @@ def make_pass(
     provides: Iterable[str] = (),
     requires: Iterable[str] = (),
     freedoms: Iterable[str] = (),
-    adapter: Any = None,
 ) -> Pass:
     """A pass with a contract, not registered."""
     _check_name(name)
@@ -116,7 +113,6 @@ def make_pass(
         _strings(requires),
         as_freedoms(freedoms),
         rules,
-        adapter,
     )
 
 
@@ -233,7 +229,7 @@ def _check_interface(item: Pass, graph: Graph, result: Graph) -> None:
     for part in ("inputs", "outputs"):
         before, after = (", ".join(str(v.type) for v in getattr(g, part)) for g in (graph, result))
         if before != after:
-            raise PassError(f"pass {item.name} changed the {part} from ({before}) to ({after})")
+            raise TypeChange(f"pass {item.name} changed the {part} from ({before}) to ({after})")
 
 
 def _origin(item: Pass) -> object:

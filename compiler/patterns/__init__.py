@@ -1,6 +1,7 @@
 """Finding subgraphs and rewriting them."""
 
 from opgauge.compiler.patterns.matcher import Match, PatternMatcher, PatternNode, Role
+from opgauge.compiler.patterns.rebuilding import rebuild
 from opgauge.compiler.patterns.rewriter import (
     Firing,
     Replacement,
@@ -33,6 +34,7 @@ __all__ = [
     "Uses",
     "apply_rules",
     "pattern",
+    "rebuild",
     "recording",
     "rewrite",
     "rule_for",

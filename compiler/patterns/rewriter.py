@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 from opgauge.compiler.ir import Graph, Node, Value
 from opgauge.compiler.ir.graph import ancestors
 from opgauge.compiler.ops import OPS
-from opgauge.errors import PassError
+from opgauge.errors import PassError, TypeChange
 
 # The rewrites that one op may set off before rules count as looping. It grows with the graph,
 # because a rule may rightly push an op through all the others.
@@ -37,6 +37,7 @@ class Log:
     limit: int | None = None
     firings: list[Firing] = field(default_factory=list)
     declines: list[tuple[str, str]] = field(default_factory=list)
+    running: str | None = None  # the rule at work, so that an error can be laid at its door
 
 
 # A pass is any callable, so the log cannot be handed down to the engine as an argument.
@@ -94,6 +95,8 @@ class _Sweep:
                 node = self.rewired(written) if self.moved else written
                 exhausted = log and log.limit is not None and len(log.firings) >= log.limit
                 change = None if exhausted else propose(written, node, self.uses)
+                if log:
+                    log.running = change.rule if change else None
                 if change is None or not _differs(node, change):
                     self.kept[node] = None
                     self.known.add(node)
@@ -102,6 +105,8 @@ class _Sweep:
                     problem = "keeps firing on its own results; make it decline when it is done"
                     raise PassError(f"rule {change.rule} {problem}")
                 pending += reversed(self.replace(node, change))
+        if log:
+            log.running = None
         if not self.moved:
             return graph
         outputs = tuple(map(self.current, graph.outputs))
@@ -191,7 +196,7 @@ def _differs(node: Node, change: Replacement) -> bool:
             raise PassError(f"rule {change.rule} must return a value or Decline, not {value!r}")
     if [value.type for value in change.values] != [value.type for value in node.outputs]:
         old, new = (", ".join(str(v.type) for v in side) for side in (node.outputs, change.values))
-        raise PassError(
+        raise TypeChange(
             f"rule {change.rule} replaced a {node.op} of type {old} with {new or 'nothing'}"
         )
     return tuple(change.values) != node.outputs

@@ -23,7 +23,7 @@ from opgauge.compiler.ir.graph import require_graph
 from opgauge.compiler.ops import OPS, Op, get_op
 from opgauge.compiler.patterns.rewriter import Replacement, Uses, active_log, rewrite
 from opgauge.compiler.patterns.terms import Applied, Capture, Result, walk
-from opgauge.errors import OpgaugeError, PassError
+from opgauge.errors import OpgaugeError, PassCrash
 
 P = ParamSpec("P")
 # A sweep holds every constant that it makes until it ends, even those that it folds again.
@@ -77,6 +77,10 @@ class Pattern(Generic[P]):
     def ends_at(self, op: Op) -> bool:
         return op is self.root.op
 
+    @property
+    def ops(self) -> list[str]:
+        return [term.op.name for term in self._ops]
+
     def matches(self, node: Node, uses: Uses | None = None) -> Iterator[Found]:
         """Each way that the pattern ends at `node`."""
         for bound in self.root.match_node(node, {}):
@@ -94,6 +98,10 @@ class AnyOf:
 
     ends_at: Callable[[Op], object]
     with_uses: bool = False
+
+    @property
+    def ops(self) -> list[str]:
+        return [name for name, op in OPS.items() if self.ends_at(op)]
 
     def matches(self, node: Node, uses: Uses | None = None) -> Iterable[Found]:
         return [({"node": node, "uses": uses} if self.with_uses else {"node": node}, (node,))]
@@ -140,10 +148,12 @@ class Rule:
 
     def propose(self, node: Node, uses: Uses) -> Replacement | None:
         for arguments, matched in self.pattern.matches(node, uses):
+            if log := active_log.get():
+                log.running = self.name
             try:
                 result = self.function(**arguments)
             except OpgaugeError as error:
-                kind = PassError if type(error) is OpgaugeError else type(error)
+                kind = PassCrash if type(error) is OpgaugeError else type(error)
                 raise kind(f"rule {self.name} failed at {node!r}: {error}") from error
             except Exception as error:
                 error.add_note(f"in rule {self.name}, at {node!r}")
@@ -153,7 +163,7 @@ class Rule:
                 if len(matched) == 1 or not _repeats_costly_op(values, matched, uses):
                     return Replacement(self.name, values, matched)
                 result = Decline("it would compute a costly op twice")
-            if log := active_log.get():
+            if log:
                 log.declines.append((self.name, result.reason))
         return None
 

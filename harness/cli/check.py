@@ -1,11 +1,13 @@
 """`opgauge check`: `check_pass` on a graph or model file, with no test written."""
 
 import argparse
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from opgauge.errors import OpgaugeError
 from opgauge.harness.cli.loading import fitted, load_graph, load_passes, load_project
-from opgauge.harness.plugin.options import COUNT, NAMES, PATH, names_in
+from opgauge.harness.plugin.options import COUNT, NAMES, PATH, POSITIVE, names_in
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--allow", default="", metavar="A,B", help="freedoms to grant")
     add("--all-equal", action="store_true", help="allow no change in rounding")
     add("--strict", action="store_true", help="grant an ONNX pass no freedom")
-    add("--neighbours", type=COUNT, metavar="N", help="graphs to try (default: 200)")
+    add("--neighbours", type=COUNT, metavar="N", help="how many graphs to try")
+    add("--minutes", type=POSITIVE, metavar="M", help="search on all cores for this long")
     add("--target", default="cpu", help="default: cpu")
     add("--seed", type=COUNT, default=0, help="varies all drawn data")
     add("--out", type=PATH, metavar="DIR", help="for reproducers")
@@ -48,39 +51,50 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _check(args: argparse.Namespace) -> int:
-    from opgauge.compiler.patterns import Rule
+    from opgauge.harness.cli.check_for_long import search_for
     from opgauge.harness.engine.expected_effects import why_not
     from opgauge.harness.pass_check import survey
 
     passes = load_passes(args.passes)
     if args.file is None:
-        if len(passes) != 1 or isinstance(passes[0], str | Rule):
-            raise OpgaugeError("give a FILE, or one ONNX pass as module:function")
-        if args.base or args.allow or args.all_equal:
-            raise OpgaugeError("--base, --allow and --all-equal need a FILE")
-        from opgauge.harness.cli.check_corpus import check_corpus
-
-        return check_corpus(passes[0], strict=args.strict, neighbours=args.neighbours, out=args.out)
-    graph = load_graph(args.file)
-    found = survey(
-        graph,
+        return _check_corpus(passes, args)
+    check = partial(
+        survey,
+        graph := load_graph(args.file),
         test_passes=fitted(passes, args.file, strict=args.strict),
         base_passes=fitted(load_passes(args.base), args.file),
         allow=names_in(args.allow),
         all_equal=args.all_equal,
-        neighbours=args.neighbours,
         reproducers=args.out or True,
     )
+    found = check(neighbours=args.neighbours)
     for note in found.notes:
         print(f"note: {note}")
     if found.faults:
-        print(found.report())
+        print(found.report(), flush=True)
+    elif not found.fired:
+        reason = why_not(graph, found.run) or ", so nothing was checked"
+        print(f"{found.run.subject.label} did not fire{reason}")
         return 1
-    if not found.trial.fired:
-        reason = why_not(graph, found.trial) or ", so nothing was checked"
-        print(f"{found.trial.subject.label} did not fire{reason}")
-        return 1
-    old, new = (counts.total() for counts in found.trial.op_counts)
-    print(f"{found.trial.subject.label}: no fault found; {old} ops became {new}.")
-    print(found.summary, end="\n" * bool(found.summary))
-    return 0
+    if args.minutes and found.tally:
+        return search_for(args.minutes, check, found, args.seed)
+    if not found.faults:
+        old, new = (counts.total() for counts in found.run.counts)
+        print(f"{found.run.subject.label}: no fault found; {old} ops became {new}.")
+        print(found.summary, end="\n" * bool(found.summary))
+    return int(bool(found.faults))
+
+
+def _check_corpus(passes: list[Any], args: argparse.Namespace) -> int:
+    from opgauge.compiler.passes import Pass
+    from opgauge.compiler.patterns import Rule
+    from opgauge.harness.cli.check_corpus import check_corpus
+
+    if len(passes) != 1 or isinstance(passes[0], str | Rule):
+        raise OpgaugeError("give a FILE, or one ONNX pass as module:function")
+    if args.base or args.allow or args.all_equal or args.minutes:
+        raise OpgaugeError("--base, --allow, --all-equal and --minutes need a FILE")
+    from opgauge.harness.outside.onnx.corpus import graphs
+
+    (tested,) = passes if isinstance(passes[0], Pass) else fitted(passes, None, strict=args.strict)
+    return check_corpus(tested, graphs(), neighbours=args.neighbours, reproducers=args.out or True)

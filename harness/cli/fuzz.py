@@ -41,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
+    from opgauge.harness.engine.reproducers import save
     from opgauge.harness.fuzz.campaign import KINDS, Campaign
     from opgauge.harness.plugin.cases import require_targets
     from opgauge.reports.disk import require_writable
@@ -61,7 +62,7 @@ def execute(args: argparse.Namespace) -> int:
             if outcome.state == "failed":
                 causes[outcome.cause] += 1
                 if causes[outcome.cause] == 1:
-                    path = _save(Path(args.out), seed, outcome.reproducer)
+                    path = save(Path(args.out, f"test_fuzz_{seed}.py"), outcome.reproducer)
                     details = textwrap.indent(
                         f"{outcome.message}\nReproducer: {path}".strip(), "  "
                     )
@@ -75,13 +76,3 @@ def execute(args: argparse.Namespace) -> int:
     if not states["clean"] and not causes:
         print("nothing was compared")
     return int(bool(causes) or not states["clean"])
-
-
-def _save(directory: Path, seed: int, source: str) -> Path:
-    """Never overwrites, as the same seed means another program under other options."""
-    directory.mkdir(parents=True, exist_ok=True)
-    path, copy = directory / f"test_fuzz_{seed}.py", 1
-    while path.exists() and path.read_text("utf-8") != source:
-        path = directory / f"test_fuzz_{seed}_{(copy := copy + 1)}.py"
-    path.write_text(source, "utf-8")
-    return path

@@ -18,13 +18,21 @@ def load_project() -> Settings:
 
 
 def load_graph(path: Path) -> Any:
-    from opgauge.harness.loading import read_graph
+    from opgauge.compiler.frontend import parse
+    from opgauge.harness.outside.formats import is_onnx_file
     from opgauge.reports.disk import MIB, require_at_most
 
     require_at_most(path, path.stat().st_size, _GRAPH_FILE_MIB * MIB)
     if not path.is_file():  # it is read twice, and a device may never end
         raise OpgaugeError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
-    return read_graph(path)
+    if is_onnx_file(path):
+        from opgauge.harness.outside.onnx.files import load_model
+
+        return load_model(path)
+    try:
+        return parse(path.read_text(encoding="utf-8-sig"))
+    except (UnicodeDecodeError, OpgaugeError) as error:
+        raise OpgaugeError(f"{path}: {error}") from None
 
 
 def load_passes(words: list[str]) -> list[Any]:
@@ -38,17 +46,17 @@ def load_passes(words: list[str]) -> list[Any]:
     return passes
 
 
-def fitted(passes: list[Any], path: Path, *, strict: bool = False) -> list[Any]:
-    """For an ONNX file, a plain function is a pass from `ModelProto` to `ModelProto`."""
+def fitted(passes: list[Any], path: Path | None, *, strict: bool = False) -> list[Any]:
+    """For an ONNX file or none, a plain function is a pass from `ModelProto` to `ModelProto`."""
     from opgauge.compiler.passes import Pass
     from opgauge.compiler.patterns import Rule
-    from opgauge.harness.loading import is_onnx_file
+    from opgauge.harness.outside.formats import is_onnx_file
 
     plain = [item for item in passes if not isinstance(item, str | Pass | Rule | list | tuple)]
-    if plain and is_onnx_file(path):
-        from opgauge.harness.cli.check_corpus import load_pass
+    if plain and (path is None or is_onnx_file(path)):
+        from opgauge.harness.outside.onnx.bridge import onnx_pass
 
-        return [load_pass(item, strict) if item in plain else item for item in passes]
+        return [onnx_pass(x, strict=strict, isolated=True) if x in plain else x for x in passes]
     if strict:
         raise OpgaugeError("--strict is for an ONNX pass, given as module:function, on a model")
     return passes

@@ -50,29 +50,49 @@ def repeated_work(before: Graph, after: Graph) -> str | None:
     if count_costly(spelled[0]) >= count_costly(spelled[1]):
         return None
     numbers: dict[Hashable, int] = {}
-    old, new = _costly_by_meaning(before, numbers), _costly_by_meaning(after, numbers)
-    stayed = [node for node, number in new.items() if number in old.values()]
-    for added in (node for node in new if node not in stayed):
-        for kept in stayed:
-            if kept not in ancestors([added]) and _sources(kept) <= _sources(added):
-                names = [after.names[node.output] for node in (kept, added)]
-                return (
-                    f"the {kept.op} %{names[0]} is still needed, and %{names[1]} computes it "
-                    "again. If that is meant, say so with pass_diff"
-                )
+    old, new = _meanings(before, numbers), _meanings(after, numbers)
+    shared = {*old.values()} & {*new.values()}
+    costly = [node for node in after.nodes if OPS[node.op].costly]
+    for kept in (node for node in costly if new[node] in shared):
+        if _reads_of(new[kept], after, new, shared) < _reads_of(new[kept], before, old, shared):
+            for added in (node for node in costly if new[node] not in shared):
+                if kept not in ancestors([added]) and _may_redo(added, kept):
+                    names = [after.names[node.output] for node in (kept, added)]
+                    return (
+                        f"the {kept.op} %{names[0]} is still needed, and %{names[1]} computes it "
+                        "again. If that is meant, say so with pass_diff"
+                    )
     return None
 
 
-def _costly_by_meaning(graph: Graph, numbers: dict[Hashable, int]) -> dict[Node, int]:
-    """Numbers the costly ops so that those which compute the same expression are equal."""
+def _meanings(graph: Graph, numbers: dict[Hashable, int]) -> dict[Node, int]:
+    """Numbers the ops so that those which compute the same expression are equal."""
     known: dict[Value, Hashable] = {value: i for i, value in enumerate(graph.inputs)}
     found = {}
     for node in graph.nodes:
         operands = tuple(known[x] if isinstance(x, Value) else exact_key(x) for x in node.inputs)
         found[node] = numbers.setdefault((node.op, operands, exact_key(node.attrs)), len(numbers))
         known.update({value: (found[node], i) for i, value in enumerate(node.outputs)})
-    return {node: number for node, number in found.items() if OPS[node.op].costly}
+    return found
 
 
-def _sources(node: Node) -> set[Value]:
-    return {value for above in ancestors([node]) for value in above.values if value.node is None}
+def _reads_of(meaning: int, graph: Graph, meanings: dict[Node, int], shared: set[int]) -> int:
+    """How often an op's result is used by what the passes changed, or as an output.
+
+    An op is done again only if something that used its result no longer does.
+    """
+    below: set[Node | None] = set()
+    for node in graph.nodes:
+        if meanings[node] == meaning or any(x.node in below for x in node.values):
+            below.add(node)
+    kept = {node for node in graph.nodes if node in below and meanings[node] in shared}
+    read = [x for node in graph.nodes if node not in kept for x in node.values]
+    return sum(x.node in kept for x in (*read, *graph.outputs))
+
+
+def _may_redo(added: Node, kept: Node) -> bool:
+    old, new = (
+        {value for above in ancestors([node]) for value in above.values if value.node is None}
+        for node in (kept, added)
+    )
+    return old <= new if old else added.op == kept.op

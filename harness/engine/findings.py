@@ -1,76 +1,133 @@
-"""A failure as a finished bug report: blamed, shrunk, and with a test that reproduces it."""
+"""Failures as finished bug reports: one for each cause, blamed, shrunk and reproduced."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from textwrap import indent
 from typing import NamedTuple
 
+import numpy as np
+
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ir.text import format_literal
-from opgauge.harness.engine.blame import Blame, blame
+from opgauge.compiler.ir.types import F64, float_info, is_float
+from opgauge.errors import UnsupportedError
+from opgauge.harness.engine import subject
 from opgauge.harness.engine.reproducers import Reproducer, write_reproducer
 from opgauge.harness.engine.shrinking import shrink
-from opgauge.harness.engine.trial import (
-    CRASH,
-    TOO_SLOW,
-    UNSTABLE,
-    WRONG_VALUES,
-    Fault,
-    RefusedData,
-    Subject,
-    Trial,
-)
-from opgauge.harness.programs.foreign import DEFAULTS
-from opgauge.harness.programs.knobs import show
+from opgauge.harness.engine.subject import Blame, Fault, RefusedData, Run, Subject
+from opgauge.harness.oracle import Inconclusive
+from opgauge.harness.programs.edits import KINDS, Edit
+from opgauge.harness.programs.search import surviving
+from opgauge.harness.programs.settings import show
+from opgauge.harness.programs.values import constants_in
 
 # A longer graph or array is cut short in a report. The reproducer has all of it.
 MAX_LINES, MAX_COLUMNS = 40, 300
-# No more root causes than this are reported for one program.
-MAX_FINDINGS = 10
+# No more failures than this are shrunk for one program.
+MAX_SHRUNK = 10
+# The ways in which a check says that it has no verdict.
+NO_VERDICT = (RefusedData, Inconclusive, UnsupportedError)
+ORDINARY, EMPTY, SIGNED_ZERO, EXTREME, NOT_FINITE = range(5)
 
 
-class Failure(NamedTuple):
-    """A fault as it was first seen. `graph` is what the base passes made `trial.before` from."""
+class Cause(NamedTuple):
+    """`needs` has the kinds of edit that a failure needs, and the subject's own signs of it."""
+
+    culprit: str
+    symptom: str
+    is_note: bool = False
+    rarity: int = ORDINARY
+    has_several_outputs: bool = False
+    needs: frozenset[str] = frozenset()
+
+    def covers(self, other: Cause) -> bool:
+        """Whether `other` is taken to be this cause again, with more changed than it needs."""
+        return self[:-1] == other[:-1] and self.needs <= other.needs
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """`graph` is the program, of which the subject prepared `run.before`."""
 
     graph: Graph
     feeds: Sequence[Array]
-    trial: Trial
-    fault: Fault
-    blamed: Blame
-    varied: tuple[str, ...] = ()
-    row: str = ""  # the kind of the last variation
+    blame: Blame
+    edits: tuple[Edit, ...] = ()
 
     @property
+    def run(self) -> Run:
+        return self.blame.run
+
+    @property
+    def fault(self) -> Fault:
+        return self.blame.fault
+
+    @property
+    def varied(self) -> str:
+        return " and ".join(edit.description for edit in self.edits)
+
+    @cached_property
     def note(self) -> bool:
-        return self.trial.subject.is_note(self.graph, self.feeds, self.fault)
+        return self.blame.is_baseline or self.run.subject.is_note(self.run, self.feeds, self.fault)
+
+    @cached_property
+    def symptom(self) -> str:
+        """A crash goes by the end of its message, without the numbers and names that vary."""
+        if self.fault.kind == subject.CRASH:
+            return re.sub(r"-?(\d+|inf|nan)|'.*?'", "", self.fault.problem)[-80:]
+        # Whether a mistake changes the values or the shape depends only on the sizes.
+        return subject.WRONG_VALUES if self.fault.kind == subject.WRONG_TYPE else self.fault.kind
+
+    @cached_property
+    def cause(self) -> Cause:
+        if self.blame.is_baseline:
+            return Cause(self.blame.culprit, "", is_note=True)
+        if self.fault.kind == subject.CRASH:
+            return Cause(self.blame.culprit, self.symptom, self.note)
+        needs = self.kinds.union(self.run.subject.signs(self.run))
+        rare, several = rarity(self.graph, self.feeds, self.fault), len(self.graph.outputs) > 1
+        return Cause(self.blame.culprit, self.symptom, self.note, rare, several, needs)
 
     @property
-    def crash(self) -> str:
-        """The end of a crash's message, without the numbers and names that vary."""
-        text = self.fault.problem if self.fault.kind == CRASH else ""
-        return re.sub(r"-?(\d+|inf|nan)|'.*?'", "", text)[-80:]
-
-    @property
-    def cause(self) -> Hashable:
-        """Equal for failures that are taken to have one root cause."""
-        if self.blamed.culprit.rule is not None:
-            return self.blamed.culprit
-        # With no rule to name, the symptom is all that tells one cause from another.
-        row = self.row if self.trial.subject.adapter and not self.crash else ""
-        return self.blamed.culprit, self.fault.kind, self.crash, row, self.note
+    def kinds(self) -> frozenset[str]:
+        """New ops can make the pattern again with anything changed, so they count as every kind."""
+        kinds = {edit.kind for edit in self.edits} - {"values"}
+        return frozenset(kinds.union(*(KINDS for edit in self.edits if edit.adds_ops)))
 
 
-def failure_of(subject: Subject, graph: Graph, feeds: Sequence[Array]) -> Failure | None:
-    trial = subject.trial(graph)
-    try:
-        fault = trial.check(feeds) if trial else None
-    except RefusedData:
-        return None
-    return (
-        Failure(graph, feeds, trial, fault, blame(trial, feeds, fault)) if trial and fault else None
-    )
+def rarity(graph: Graph, feeds: Sequence[Array], fault: Fault) -> int:
+    """How far from everyday numbers a failure is."""
+    data = feeds if fault.verdict else ()
+    found = [SIGNED_ZERO] if fault.verdict and fault.verdict.kind == "signed zero" else [ORDINARY]
+    found += [EMPTY for value in graph.users if not value.size]
+    for array in (x for x in (*data, *constants_in(graph)) if is_float(x.dtype)):
+        sizes = np.abs(array[array != 0].astype(F64))
+        most = min(float(float_info(array.dtype).max) / 16, 1e15)
+        found += [EXTREME] * bool(((sizes > most) | (sizes < 1 / most)).any())
+        found += [NOT_FINITE] * (not np.isfinite(sizes).all())
+    return max(found)
+
+
+def blamed(graph: Graph, run: Run, feeds: Sequence[Array], fault: Fault) -> Failure:
+    needs_data = run.fault is None and fault.kind != subject.UNSTABLE
+    if needs_data and (base := run.subject.baseline(run)) and (own := base.check(feeds).fault):
+        culprit = f"what runs the result of {run.subject.label}, with no pass"
+        return Failure(graph, feeds, Blame(base, own, culprit, is_baseline=True))
+    return Failure(graph, feeds, run.subject.culprit(run, feeds, fault))
+
+
+def failure_of(tested: Subject, graph: Graph, feeds: Sequence[Array]) -> Failure | None:
+    with suppress(*NO_VERDICT):
+        run = tested.run(before) if (before := tested.prepared(graph)) else None
+        if run and (fault := run.check(feeds).fault):
+            return blamed(graph, run, feeds, fault)
+    return None
 
 
 @dataclass(frozen=True)
@@ -88,7 +145,7 @@ class Finding:
 
     @property
     def varied(self) -> str:
-        return " and ".join(self.first.varied)
+        return self.first.varied
 
     @property
     def note(self) -> bool:
@@ -107,57 +164,54 @@ class Finding:
         return self.test.path if self.test else None
 
     @property
-    def cause(self) -> Hashable:
-        """A foreign pass names no rule, so its faults are told apart by what they need to show."""
-        if self.first.trial.subject.adapter is None:
-            return self.first.cause
-        graph, first = self.graph, self.first
-        needs = (
-            frozenset(graph.op_counts()) - _FILLERS,
-            frozenset(value.dtype.kind for value in graph.inputs) - {"f"},
-            len(graph.outputs) > 1,
-            bool(graph.attrs.get(DEFAULTS)),
-            any(not feed.size for feed in self.feeds),
-            first.row in ("attributes", "shapes"),
-        )
-        return first.blamed.culprit, self.kind, first.crash, self.note, needs
+    def cause(self) -> Cause:
+        return self.shrunk.cause
 
     @property
     def headline(self) -> str:
         when = f"when {self.varied}" if self.varied else "on the program as written"
-        return f"{self.kind} from {self.first.blamed.culprit}, {when}"
+        return f"{self.kind} from {self.first.blame.culprit}, {when}"
 
-    def __str__(self) -> str:
-        first, small = self.first, self.shrunk
-        parts = [f"{self.headline}\n{first.fault.message}"]
-        if first.blamed.application:
-            parts[0] += f"\nThe graph is right until {first.blamed.application}."
-        parts += _graphs(first.trial)
+    def reproduced(self, where: Path | bool, *, confirm: bool) -> Finding:
+        """With a reproducer in that folder, or with True, in a temporary one."""
+        small, folder = self.shrunk, where if isinstance(where, Path) else None
+        test = where and write_reproducer(small.graph, small.feeds, small.blame, folder, confirm)
+        return replace(self, test=test or None)
+
+    def fields(self) -> dict[str, str]:
+        """For the record of a check."""
+        found = {"before": str(self.first.run.before), "after": self.first.run.text}
+        found["reproducer"] = self.reproducer.read_text("utf-8") if self.reproducer else ""
+        return {key: text for key, text in found.items() if text}
+
+    @property
+    def smallest(self) -> str:
+        """The shrunk program with its data, what it gives, and where to find it."""
+        small, count = self.shrunk, len(self.graph.nodes)
         names = [small.graph.names[value] for value in small.graph.inputs]
         feeds = [f"%{name} = {_start_of(feed)}" for name, feed in zip(names, small.feeds)]
-        count = len(small.graph.nodes)
-        shrunk = [str(small.graph), *feeds]
-        parts.append(_block(f"shrunk to {count} op{'s' * (count != 1)}", "\n".join(shrunk)))
-        parts.append(_block("which gives", f"{small.trial.text}\n{small.fault.message}".strip()))
+        parts = [
+            _block(
+                f"shrunk to {count} op{'s' * (count != 1)}", "\n".join([str(small.graph), *feeds])
+            ),
+            _block("which gives", f"{small.run.text}\n{small.fault.message}".strip()),
+        ]
         if self.others:
             more = f"\nand {len(self.others) - 3} more" * (len(self.others) > 3)
             parts.append(_block("It also fails when", "\n".join(self.others[:3]) + more))
-        if self.test:
-            parts.append(self.test.summary)
-        return "\n\n".join(parts)
+        return "\n\n".join([*parts, self.test.summary] if self.test else parts)
 
-
-# What variations add around a pattern.
-_FILLERS = frozenset({"constant", "onnx.Neg", "onnx.Not", "onnx.Abs"})
+    def __str__(self) -> str:
+        head, run = f"{self.headline}\n{self.first.fault.message}", self.first.run
+        if self.first.blame.application:
+            head += f"\nThe graph is right until {self.first.blame.application}."
+        texts = {"before": str(run.before), "after": run.text}
+        graphs = [_block(title, text) for title, text in texts.items() if text]
+        return "\n\n".join([head, *graphs, self.smallest])
 
 
 def _start_of(array: Array) -> str:
     return format_literal(array) if array.size <= MAX_COLUMNS else show(array)
-
-
-def _graphs(trial: Trial) -> list[str]:
-    texts = {"before": str(trial.before), "after": trial.text}
-    return [_block(title, text) for title, text in texts.items() if text]
 
 
 def _block(title: str, text: str) -> str:
@@ -167,53 +221,67 @@ def _block(title: str, text: str) -> str:
     return f"{title}:\n" + indent("\n".join(lines), "  ")
 
 
-def findings_of(failures: Sequence[Failure], reproducers: Path | bool) -> list[Finding]:
-    """One report for each root cause. It leads with the plainest of that cause's failures."""
-    groups: dict[Hashable, list[Failure]] = {}
-    for failure in sorted(failures, key=_plainness):
-        groups.setdefault(failure.cause, []).append(failure)
-    found: dict[Hashable, Finding] = {}
-    for first, *others in list(groups.values())[:MAX_FINDINGS]:
-        new = Finding(first, first if first.fault.kind in (UNSTABLE, TOO_SLOW) else _shrunk(first))
-        # Two failures that looked different may have shrunk to the same one.
-        known = found.setdefault(new.cause, new)
-        more = (
-            " and ".join(each.varied) + f" ({each.fault.kind})" * (each.fault.kind != known.kind)
-            for each in [first] * (known is not new) + others
-        )
-        found[new.cause] = replace(known, others=tuple(dict.fromkeys((*known.others, *more))))
-    return [_with_test(each, reproducers) if reproducers else each for each in found.values()]
+def findings_of(failures: Iterable[Failure], known: Sequence[Cause] = ()) -> list[Finding]:
+    """One for each cause that is not `known`, the most ordinary first."""
+    found: list[Finding] = []
+    shrunk = 0
+    for failure in sorted(failures, key=lambda each: _plainness(each, each.cause)):
+        causes = [failure.cause]
+        if _among(known, causes) is None and _among([x.cause for x in found], causes) is None:
+            if (shrunk := shrunk + 1) > MAX_SHRUNK:
+                continue
+            # Two failures that looked different may shrink to the same one.
+            new = finding_of(failure)
+            causes.append(new.cause)
+        if _among(known, causes) is not None:
+            continue
+        if (at := _among([x.cause for x in found], causes)) is None:
+            found.append(new)
+        elif failure.varied != found[at].varied:
+            other = failure.varied + f" ({failure.fault.kind})" * (
+                failure.fault.kind != found[at].kind
+            )
+            found[at] = replace(found[at], others=tuple(dict.fromkeys((*found[at].others, other))))
+    return sorted(found, key=lambda each: _plainness(each.first, each.cause))
 
 
-def _plainness(failure: Failure) -> tuple[bool, int, bool]:
-    return failure.note, len(failure.varied), failure.fault.kind != WRONG_VALUES
+def _among(known: Sequence[Cause], causes: Sequence[Cause]) -> int | None:
+    return next((i for i, each in enumerate(known) if any(map(each.covers, causes))), None)
 
 
-def _with_test(finding: Finding, reproducers: Path | bool) -> Finding:
-    small, directory = finding.shrunk, reproducers if isinstance(reproducers, Path) else None
-    test = write_reproducer(small.trial, small.graph, small.feeds, small.fault, directory)
-    return replace(finding, test=test)
+def _plainness(failure: Failure, cause: Cause) -> tuple[int, ...]:
+    is_other = failure.fault.kind != subject.WRONG_VALUES
+    return cause.is_note, cause.rarity, len(failure.kinds), len(failure.edits), is_other
 
 
-def _shrunk(first: Failure) -> Failure:
-    subject, best = first.trial.subject, first
+def finding_of(first: Failure) -> Finding:
+    """The failure, shrunk in its subject, its program and its data."""
+    if first.fault.kind in (subject.UNSTABLE, subject.TOO_SLOW):
+        return Finding(first, first)
+    best = first
 
-    def still_fails(graph: Graph, feeds: Sequence[Array]) -> bool:
+    def still_fails(graph: Graph, feeds: Sequence[Array], tested: Subject | None = None) -> bool:
         nonlocal best
-        found = failure_of(subject, graph, feeds)
-        if found is None or found.fault.kind != first.fault.kind:
-            return False
-        found = found._replace(row=first.row)
-        if same := found.cause == first.cause:
-            best = found
-        return same
+        with surviving([]):
+            found = failure_of(tested or best.run.subject, graph, feeds)
+            alike = found and _signature(found) == _signature(first)
+            if found and alike and (tested or found.blame.culprit == best.blame.culprit):
+                best = replace(found, edits=first.edits)
+                return True
+        return False
 
-    trials = 400 if subject.target is None else 12 if subject.target.slow else 60
-    trials = 12 if first.fault.dear else trials
-    shrink(first.graph, first.feeds, still_fails, trials=trials)
-    if subject.base and not any(item.requires for item in subject.tested):
-        # The fault may need only a part of what the base passes made, or none of it.
-        subject = subject.replace(base=())
-        if still_fails(best.graph, best.feeds) or still_fails(best.trial.before, best.feeds):
-            shrink(best.graph, best.feeds, still_fails, trials=trials)
-    return best
+    def simplified() -> bool:
+        options = () if first.fault.dear else best.run.subject.simpler(best.graph, best.run)
+        return any(still_fails(graph, best.feeds, tested) for tested, graph in options)
+
+    trials = 12 if first.fault.dear else first.run.subject.shrink_trials
+    shrink(best.graph, best.feeds, still_fails, trials=trials)
+    if simplified():
+        while simplified():
+            pass
+        shrink(best.graph, best.feeds, still_fails, trials=trials)
+    return Finding(first, best)
+
+
+def _signature(failure: Failure) -> tuple[str, str, bool]:
+    return failure.fault.kind, failure.symptom, failure.note

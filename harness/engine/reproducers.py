@@ -6,18 +6,19 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ir.types import is_bfloat16, is_float
-from opgauge.harness.engine.trial import TOO_SLOW, UNSTABLE, Fault, Subject, Trial, run_reference
-from opgauge.harness.pass_sources import spelling
+from opgauge.harness.engine.subject import TOO_SLOW, Blame, Call
+from opgauge.harness.pass_sources import op_spellings
 
 # Set in the process that checks a reproducer, where loading a pass must not start another.
 CHECKING = "OPGAUGE_CHECKING_REPRODUCER"
@@ -25,20 +26,13 @@ TIMEOUT_SECONDS = 120
 
 _TEMPLATE = """\
 # {title}.
-# Run it with pytest or python.
+# Run it with pytest or python, from the project's folder.
 
-import numpy as np
-{imports}
+{head}
 
-{graphs}
 
 def test_reproducer():
-    inputs = [{inputs}
-    ]
-    {check}(
-        parse(GRAPH),
-        inputs,{options}
-    )
+{body}
 
 
 if __name__ == "__main__":
@@ -52,51 +46,47 @@ class Reproducer(NamedTuple):
 
 
 def write_reproducer(
-    trial: Trial, graph: Graph, feeds: Sequence[Array], fault: Fault, directory: Path | None
+    graph: Graph, feeds: Sequence[Array], blame: Blame, folder: Path | None, confirm: bool
 ) -> Reproducer | None:
+    """With no `folder` it goes in a temporary one. With `confirm`, it is run once."""
     if CHECKING in os.environ:
         return None
     try:
-        return _write(trial, graph, feeds, fault, directory)
+        return _write(graph, feeds, blame, (folder or temporary_folder()).absolute(), confirm)
     except OSError as error:  # the report of the fault must not be lost with it
         return Reproducer(None, f"No reproducer could be written: {error}")
 
 
 def _write(
-    trial: Trial, graph: Graph, feeds: Sequence[Array], fault: Fault, directory: Path | None
+    graph: Graph, feeds: Sequence[Array], blame: Blame, folder: Path, confirm: bool
 ) -> Reproducer:
-    subject, remark = trial.subject, ""
+    run, fault, subject = blame.run, blame.fault, blame.run.subject
     digest = hashlib.sha256(ascii((subject.label, str(graph), feeds)).encode()).hexdigest()[:8]
     stem = f"{re.sub(r'[^A-Za-z0-9]+', '_', subject.label)[:40]}_{digest}"
-    directory = (directory or _temporary_directory()).absolute()
-    if subject.adapter:
-        expected = run_reference(trial.before, feeds)
-        folder = _unused(directory / stem, Path.mkdir)
-        path = subject.adapter.reproducer(trial.before, feeds, expected, folder)
-    else:
-        options, graphs = pass_options(subject), {"GRAPH": graph}
-        if (
-            options is None
-            and trial.after is not None
-            and fault.kind != UNSTABLE
-            and not fault.dear
-        ):
-            options = pass_options(subject, "[lambda graph: parse(RETURNED)]")
-            graphs = {"GRAPH": trial.before, "RETURNED": trial.after}
-            remark = " The pass cannot be imported, so the file holds the graph that it returned."
-        if options is None:
+    own, call = _unused(folder / stem, Path.mkdir), None
+    if (path := subject.script(run, feeds, own)) is None:
+        own.rmdir()
+        if (call := subject.call(graph, run, fault)) is None:
             return Reproducer(None, "For a test file, define the pass at the top of a module.")
-        source = source_of_test(f"Reproduces {fault.kind}", "replay", graphs, feeds, options)
-        path = _unused(directory / f"test_{stem}.py", partial(_create, source.encode()))
+        path = save(folder / f"test_{stem}.py", source_of(f"Reproduces {fault.kind}", call, feeds))
+    state = ""
     if fault.kind == TOO_SLOW:
-        return Reproducer(path, f"Reproducer: {path} (not run, as it would hang too).")
-    problem = _why_not_reproduced(path, None if subject.adapter else fault.kind)
-    state = problem or "it fails in a fresh process"
-    return Reproducer(path, f"Reproducer: {path} ({state}).{remark}")
+        state = " (not run, as it would hang too)"
+    elif confirm:
+        problem = _why_not_reproduced(path, fault.kind if call else None)
+        state = f" ({problem or 'it fails in a fresh process'})"
+    return Reproducer(
+        path, f"Reproducer: {path}{state}{'.' * bool(state)}{call.remark if call else ''}"
+    )
+
+
+def save(path: Path, source: str) -> Path:
+    """Never overwrites another file: a user may have edited it."""
+    return _unused(path, partial(_create, source.encode()))
 
 
 def _unused(path: Path, create: Callable[[Path], None]) -> Path:
-    """`path`, or a numbered name beside it if that is taken: a user may have edited the file."""
+    """`path`, or a numbered name beside it if that is taken."""
     path.parent.mkdir(parents=True, exist_ok=True)
     candidate, number = path, 1
     while True:
@@ -113,7 +103,7 @@ def _create(content: bytes, path: Path) -> None:
 
 
 @cache
-def _temporary_directory() -> Path:
+def temporary_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="opgauge-"))
 
 
@@ -132,50 +122,28 @@ def _why_not_reproduced(path: Path, kind: str | None) -> str | None:
     return f"in a fresh process it stops with {done.stderr.strip().rpartition(chr(10))[2]}"
 
 
-def pass_options(subject: Subject, tested: str | None = None) -> dict[str, str] | None:
-    """The keywords of a check as source, or None if one of the passes cannot be imported."""
-    options = {"test_passes": tested} if tested else {}
-    for key, passes in (
-        () if tested else (("test_passes", subject.tested), ("base_passes", subject.base))
-    ):
-        spelled = [spelling(item) or "" for item in passes]
-        if "" in spelled:
-            return None
-        options.update({key: f"[{', '.join(spelled)}]"} if spelled else {})
-    given = {
-        "allow": sorted(subject.freedoms) or None,
-        "max_relative_error": subject.max_relative_error,
-        "all_equal": subject.all_equal or None,
-        "target": subject.target and subject.target.name,
-    }
-    return options | {key: repr(item) for key, item in given.items() if item is not None}
+def framed(title: str, head: str, body: str) -> str:
+    """Every reproducer's frame. `body` is the lines of its one test."""
+    lines = "\n".join(f"    {line}" for line in body.split("\n"))
+    return _TEMPLATE.format(title=" ".join(title.split()), head=head.strip(), body=lines)
 
 
-def source_of_test(
-    title: str,
-    check: str,
-    graphs: Mapping[str, Graph],
-    feeds: Sequence[Array],
-    options: Mapping[str, str],
-) -> str:
-    """A test file that calls the function `check` on `graphs["GRAPH"]`."""
-    imports = ["from ml_dtypes import bfloat16"] * any(
-        is_bfloat16(feed.dtype) for feed in feeds
-    ) + [""]
-    if check == "replay":
-        imports += ["from opgauge import parse", "from opgauge.harness.pass_check import replay"]
-    else:
-        imports.append(f"from opgauge import {check}, parse")
-    if any("load_pass(" in text for text in options.values()):
-        imports.append("from opgauge.harness.pass_sources import load_pass")
-    return _TEMPLATE.format(
-        title=" ".join(title.split()),
-        check=check,
-        imports="\n".join(imports),
-        graphs="".join(f"{name} = {_literal(str(item))}\n" for name, item in graphs.items()),
-        inputs="".join(f"\n        {array_source(feed)}," for feed in feeds),
-        options="".join(f"\n        {key}={text}," for key, text in options.items()),
-    )
+def source_of(title: str, call: Call, feeds: Sequence[Array]) -> str:
+    loads = [line for graph in call.graphs.values() for line in op_spellings(graph)]
+    names = {call.check, "parse"}
+    names.update("load_pass" for text in (*call.keywords.values(), *loads) if "load_pass(" in text)
+    head = ["import numpy as np"]
+    head += ["from ml_dtypes import bfloat16"] * any(is_bfloat16(x.dtype) for x in feeds)
+    head += ["", f"from opgauge import {', '.join(sorted(names))}", "", *dict.fromkeys(loads)]
+    head += [f"{name} = {_literal(str(graph))}" for name, graph in call.graphs.items()]
+    arguments = [
+        "parse(GRAPH)",
+        "inputs",
+        *(f"{key}={text}" for key, text in call.keywords.items()),
+    ]
+    body = ["inputs = [", *(f"    {array_source(feed)}," for feed in feeds), "]"]
+    body += [f"{call.check}(", *(f"    {text}," for text in arguments), ")"]
+    return framed(title, "\n".join(head), "\n".join(body))
 
 
 def _literal(text: str) -> str:
@@ -185,12 +153,21 @@ def _literal(text: str) -> str:
 
 
 def array_source(array: Array) -> str:
-    """Python source for exactly this array."""
+    """Python source for exactly this array, with its strides."""
+    dtype = "bfloat16" if is_bfloat16(array.dtype) else f'"{array.dtype}"'
+    if not array.flags.c_contiguous and not any(n % array.itemsize for n in array.strides):
+        low, high = byte_bounds(array)
+        memory, start = (
+            np.zeros((high - low) // array.itemsize, array.dtype),
+            array.ctypes.data - low,
+        )
+        np.ndarray(array.shape, array.dtype, memory.view("u1"), start, array.strides)[...] = array
+        data = f'{array_source(memory)}.view("u1")'
+        return f"np.ndarray({array.shape}, {dtype}, {data}, {start}, {array.strides})"
     if is_float(array.dtype):
         exact = array.astype(np.float32) if is_bfloat16(array.dtype) else array
         items = [re.sub("inf|nan", r"np.\g<0>", str(item)) for item in exact.ravel()]
     else:
         items = [repr(item) for item in array.ravel().tolist()]
-    dtype = "bfloat16" if is_bfloat16(array.dtype) else f'"{array.dtype}"'
     shape = "" if array.ndim == 1 else f".reshape({list(array.shape)})"
     return f"np.array([{', '.join(items)}], {dtype}){shape}"

@@ -11,11 +11,11 @@ import numpy as np
 
 from opgauge.compiler.ir import Array, Graph, TensorType
 from opgauge.compiler.ir.types import F32, is_float
-from opgauge.compiler.ops.reference import check_feeds, evaluate_all
+from opgauge.compiler.ops.reference import DATA_ERRORS, check_feeds, evaluate_all
 from opgauge.harness.programs.draft import Draft, Step
-from opgauge.harness.programs.knobs import refitted, retyped
 from opgauge.harness.programs.repair import all_sizes, repaired, resized
 from opgauge.harness.programs.search import elements
+from opgauge.harness.programs.settings import refitted, retyped, settings, with_setting
 
 StillFails = Callable[[Graph, list[Array]], bool]
 # How many elements of one input are simplified one by one.
@@ -32,6 +32,7 @@ def shrink(
         shrinker.fewer_ops()
         shrinker.smaller_shapes()
     shrinker.plainer_dtypes()
+    shrinker.plainer_numbers()
     shrinker.plainer_values()
     return shrinker.graph, shrinker.feeds
 
@@ -57,7 +58,7 @@ class _Shrinker:
         self.data = {graph.names[value]: array for value, array in values.items()}
 
     def offer(self, graph: Graph, feeds: list[Array]) -> bool:
-        key = hash((graph.structure, *(feed.tobytes() for feed in feeds)))
+        key = hash((graph.structure, *((feed.tobytes(), feed.strides) for feed in feeds)))
         if self.trials <= 0 or key in self.tried:
             return False
         self.tried.add(key)
@@ -73,7 +74,8 @@ class _Shrinker:
         if graph is None or not graph.outputs or _size(graph) >= _size(self.graph):
             return False
         old = [(self.data.get(graph.names[v], np.ones(v.shape)), v.type) for v in graph.inputs]
-        return any(self.offer(graph, [_cropped(*each, at) for each in old]) for at in crops)
+        feeds = ([_laid_out(_cropped(x, kind, at), x) for x, kind in old] for at in crops)
+        return any(self.offer(graph, each) for each in feeds)
 
     def fewer_ops(self) -> None:
         self.offer_draft(self.draft.pruned())
@@ -161,10 +163,21 @@ class _Shrinker:
             if graph := retyped(self.draft, plain).attempt().graph:
                 self.offer(graph, [refitted(x, v.type) for x, v in zip(self.feeds, graph.inputs)])
 
+    def plainer_numbers(self) -> None:
+        """If a huge or infinite constant is left, the fault needs it."""
+        for at in range(len(settings(self.draft, "number", "array"))):
+            setting = settings(self.draft, "number", "array")[at : at + 1]
+            for value in _plain_numbers(setting[0].value) if setting else ():
+                graph = with_setting(self.draft, setting[0], value).attempt().graph
+                if graph and self.offer(graph, self.feeds):
+                    break
+
     def plainer_values(self) -> None:
+        self.offer(self.graph, [np.array(feed, order="C") for feed in self.feeds])
         for i in range(len(self.feeds)):
 
             def offer(array: Array, i: int = i) -> bool:
+                array = _laid_out(array, self.feeds[i])
                 same = array.tobytes() == self.feeds[i].tobytes()
                 return same or self.offer(
                     self.graph, [*self.feeds[:i], array, *self.feeds[i + 1 :]]
@@ -179,7 +192,7 @@ class _Shrinker:
 def _evaluated(graph: Graph, feeds: list[Array]) -> Mapping[Any, Array] | None:
     try:
         return evaluate_all(graph, feeds)
-    except (ArithmeticError, LookupError, ValueError):  # the failure may be about just this
+    except DATA_ERRORS:  # the failure may be about just this
         return None
 
 
@@ -194,6 +207,31 @@ def _cropped(array: Array, kind: TensorType, at: float) -> Array:
         starts = [int(max(old - new, 0) * at) for old, new in zip(array.shape, shape)]
         array = array[tuple(slice(start, start + n) for start, n in zip(starts, shape))]
     return refitted(array, kind)
+
+
+def _laid_out(array: Array, like: Array) -> Array:
+    """`array`, with its axes in the same order and direction in memory, and as far apart."""
+    if like.flags.c_contiguous or like.ndim != array.ndim:
+        return array
+    order = np.argsort([-abs(stride) for stride in like.strides], kind="stable")
+    gap = 1 + (min(map(abs, like.strides)) > like.itemsize)
+    wide = np.repeat(array.transpose(order), gap, -1).transpose(np.argsort(order))
+    steps = [
+        (gap if axis == order[-1] else 1) * (-1 if n < 0 else 1)
+        for axis, n in enumerate(like.strides)
+    ]
+    (result := np.array(wide, order="K")[tuple(slice(None, None, n) for n in steps)])[...] = array
+    return result
+
+
+def _plain_numbers(old: Any) -> Iterator[Any]:
+    """Everyday numbers in the place of the others."""
+    array = np.asarray(0 if old is None else old)
+    with np.errstate(all="ignore"):
+        odd = is_float(array.dtype) and (array != 0) & ~((abs(array) > 1e-3) & (abs(array) < 1e3))
+        for size in (2, 0.5, 1e-6, 1e6, -2) if np.any(odd) else ():
+            new = np.where(odd, np.where(array < 0, -size, size), array).astype(array.dtype)
+            yield new if isinstance(old, np.ndarray) else type(old)(new)
 
 
 def _plain_arrays(array: Array) -> Iterator[Array]:

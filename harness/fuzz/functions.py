@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-import opgauge
+from opgauge.compiler import tracer
 from opgauge.harness.fuzz.trials import Outcome, outcome_of
 
 SIZES = (1, 2, 3, 3, 4, 4, 5, 9, 17)
@@ -240,7 +240,7 @@ def check_function(
     function: Callable[..., Any], arguments: Callable[[int], Any], target: str
 ) -> None:
     """Three calls: one that traces, one that reuses the code, and one with other aliasing."""
-    compiled = opgauge.jit(function, target=target)
+    compiled = tracer.jit(function, target=target)
     for shift, separate in ((0, False), (1, False), (0, True)):
         runs = []
         for each in (function, compiled):

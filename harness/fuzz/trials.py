@@ -3,26 +3,22 @@
 import random
 import traceback
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import cycle
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from opgauge.compiler.ir import Array, Graph
-from opgauge.compiler.ops.reference import DATA_ERRORS
-from opgauge.compiler.passes import PASSES, apply_passes, as_passes
+from opgauge.compiler.passes import PASSES, as_passes
 from opgauge.compiler.runtime import get_target
 from opgauge.errors import UnsupportedError
-from opgauge.harness.engine.reproducers import array_source
-from opgauge.harness.engine.shrinking import shrink
-from opgauge.harness.oracle import Expectation, Inconclusive
-from opgauge.harness.oracle.gradients import check_gradients, is_differentiable
-from opgauge.harness.oracle.memory_safety import run_guarded
+from opgauge.harness.engine.findings import Failure, blamed, finding_of
+from opgauge.harness.engine.reproducers import source_of
+from opgauge.harness.engine.targets import Gradient, OnTarget
+from opgauge.harness.oracle import Inconclusive
 from opgauge.harness.programs.random_graphs import random_graph
 
-SHRINK_TRIALS = 150
 LAYOUTS: dict[str, Callable[[Array], Array]] = {
     "row-major": lambda x: x,
     "column-major": np.asfortranarray,
@@ -30,35 +26,18 @@ LAYOUTS: dict[str, Callable[[Array], Array]] = {
     "reversed": lambda x: x[::-1].copy()[::-1],
 }
 
-_TEMPLATE = '''\
-"""Found by `opgauge fuzz`. Run it with pytest or python."""
-
-import numpy as np
-{imports}
-from opgauge import parse
-from opgauge.harness.fuzz.trials import Setting
-
-GRAPH = """\\
-{graph}
-"""
-
-
-def test_reproducer():
-    inputs = [{inputs}
-    ]
-    {setting!r}.check(parse(GRAPH), inputs)
-
-
-if __name__ == "__main__":
-    test_reproducer()
-'''
-
 
 class Outcome(NamedTuple):
     state: Literal["clean", "inconclusive", "unsupported", "failed"]
     cause: str = ""  # equal for failures that are likely to be one fault
     message: str = ""
     reproducer: str = ""
+
+
+class _Failed(AssertionError):
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.fault.message)
+        self.failure = failure
 
 
 @dataclass(frozen=True)
@@ -71,23 +50,18 @@ class Setting:
     layouts: tuple[str, ...] = ("row-major",)  # for the inputs in turn
 
     def check(self, graph: Graph, feeds: Sequence[Array]) -> None:
-        if self.target is None:
-            if not is_differentiable(graph):
-                raise UnsupportedError("the graph has no gradient")
-            return check_gradients(graph, feeds, np.random.default_rng(0))
-        target = get_target(self.target)
         feeds = [LAYOUTS[name](x) if x.ndim else x for name, x in zip(cycle(self.layouts), feeds)]
-        passes = as_passes([*self.first, *(target.passes if self.optimise else ())])
-        freedoms = target.freedoms.union(*(item.freedoms for item in passes))
-        expectation = Expectation(graph, feeds)
-        compiled = target.build(apply_passes(graph, passes))
-        try:
-            results = run_guarded(compiled, graph, feeds, twice=False)
-        except DATA_ERRORS:
-            if expectation.may_raise(freedoms):
-                raise Inconclusive("an index or an exponent depends on rounding") from None
-            raise
-        return expectation.judge(results, freedoms=freedoms).require()
+        if self.target is None:
+            run = Gradient().run(graph)
+        else:
+            target = get_target(self.target)
+            own, extra = (tuple(as_passes(x)) for x in (target.passes * self.optimise, self.first))
+            run = OnTarget(target=target, pipeline=own, extra=extra).run(graph)
+        fault, verdict, _ = run.check(feeds)
+        if fault:
+            raise _Failed(blamed(graph, run, feeds, fault))
+        if verdict:
+            verdict.require()
 
 
 def try_graph(seed: int, target: str, max_ops: int) -> Outcome:
@@ -99,11 +73,11 @@ def try_graph(seed: int, target: str, max_ops: int) -> Outcome:
         optimise=choice.random() < 0.9,
         layouts=tuple(choice.choices([*LAYOUTS], [15, 1, 1, 1], k=3)),
     )
-    return _try(setting, *random_graph(seed, max_ops))
+    return outcome_of(lambda: setting.check(*random_graph(seed, max_ops)))
 
 
 def try_gradient(seed: int, target: str, max_ops: int) -> Outcome:
-    return _try(Setting(None), *random_graph(seed, max_ops))
+    return outcome_of(lambda: Setting(None).check(*random_graph(seed, max_ops)))
 
 
 def outcome_of(check: Callable[[], None]) -> Outcome:
@@ -113,48 +87,21 @@ def outcome_of(check: Callable[[], None]) -> Outcome:
         return Outcome("inconclusive")
     except UnsupportedError:
         return Outcome("unsupported")
-    except AssertionError as error:
-        if str(error):
-            return Outcome("failed", "wrong result", str(error))
-        return _raised(error)
+    except _Failed as failed:
+        return _shrunk(failed.failure)
     except Exception as error:
-        return _raised(error)
+        if isinstance(error, AssertionError) and str(error):
+            return Outcome("failed", "wrong result", str(error))
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} in {place.name}"
+        return Outcome("failed", cause, f"{error} ({place.filename}:{place.lineno})")
     return Outcome("clean")
 
 
-def _raised(error: Exception) -> Outcome:
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    cause = f"{type(error).__name__} in {place.name}"
-    return Outcome("failed", cause, f"{error} ({place.filename}:{place.lineno})")
-
-
-def _try(setting: Setting, graph: Graph, feeds: list[Array]) -> Outcome:
-    def run(setting: Setting, graph: Graph, feeds: Sequence[Array]) -> Outcome:
-        return outcome_of(lambda: setting.check(graph, feeds))
-
-    found = run(setting, graph, feeds)
-    if found.state != "failed":
-        return found
-
-    def still_fails(smaller: Graph, data: list[Array]) -> bool:
-        with suppress(IndexError, ValueError):  # data that the reference refuses proves nothing
-            Expectation(smaller, data)
-            return run(setting, smaller, data).cause == found.cause
-        return False
-
-    for dropped in (None, *setting.first):
-        plainer = replace(setting, first=tuple(x for x in setting.first if x != dropped))
-        plainer = plainer if dropped else replace(setting, layouts=("row-major",))
-        if plainer != setting and run(plainer, graph, feeds).cause == found.cause:
-            setting = plainer
-    graph, feeds = shrink(graph, feeds, still_fails, trials=SHRINK_TRIALS)
-    source = _TEMPLATE.format(
-        imports="from ml_dtypes import bfloat16\n" * any(x.dtype == "bfloat16" for x in feeds),
-        graph=str(graph).replace("\\", "\\\\"),
-        inputs="".join(f"\n        {array_source(x)}," for x in feeds),
-        setting=setting,
-    )
-    where = " + ".join([*setting.first, setting.target or "grad"])
-    cause = f"{found.cause} from {where}, with {', '.join(sorted(graph.op_counts())) or 'no ops'}"
-    message = run(setting, graph, feeds).message or found.message
-    return Outcome("failed", cause, f"{message}\n{graph}", source)
+def _shrunk(failure: Failure) -> Outcome:
+    small = finding_of(failure).shrunk
+    ops = ", ".join(sorted(small.graph.op_counts())) or "no ops"
+    cause = f"{small.fault.kind} from {small.blame.culprit}, with {ops}"
+    call = small.run.subject.call(small.graph, small.run, small.fault)
+    source = source_of("Found by `opgauge fuzz`", call, small.feeds) if call else ""
+    return Outcome("failed", cause, f"{small.fault.message}\n{small.graph}", source)

@@ -1,19 +1,25 @@
-"""A child process for other people's native code, so that a crash in it is only a result."""
+"""Child processes that can be killed, so that a crash or a hang in one is only a result."""
 
 import faulthandler
+import multiprocessing
 import os
 import re
 import signal
 import traceback
 import warnings
 import weakref
-from collections.abc import Callable
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from math import inf
+from multiprocessing.connection import Connection, wait
 from time import monotonic
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
-TIMEOUT = 120  # seconds for one call
+Job = TypeVar("Job")
+Answer = TypeVar("Answer")
+
+CAN_FORK = hasattr(os, "fork")
+TIMEOUT = 120  # seconds for one call in a sandbox
 # Shrinking a hang makes many more calls that hang. They get this many seconds, or this many times
 # the longest call that returned.
 RETRY_SECONDS, RETRY_FACTOR = 2, 20
@@ -22,9 +28,17 @@ RETRY_SECONDS, RETRY_FACTOR = 2, 20
 class Raised(Exception):
     """The function raised an exception, of which only the text comes back."""
 
+    def __init__(self, text: str, stack: str = "") -> None:
+        super().__init__(text)
+        self.stack = stack
+
 
 class Died(Exception):
-    """The function killed its process, or did not return."""
+    """The function ended its process."""
+
+
+class Hung(Died):
+    """The function did not return in time."""
 
 
 def describe(error: BaseException) -> str:
@@ -34,37 +48,42 @@ def describe(error: BaseException) -> str:
     return re.sub(r" at 0x[0-9a-f]+", "", "".join(traceback.format_exception_only(error))).strip()
 
 
-class Sandbox:
-    """Calls one function in a forked process, which serves call after call until it dies.
+class Worker(Generic[Answer]):
+    """A process that serves call after call of one function, until it dies or is stopped.
 
-    Forking lets the function be any callable. Where there is no fork, it runs in this process.
+    A forked one can run any callable. One that is spawned needs a function that can be pickled,
+    and inherits no threads or devices.
     """
 
-    def __init__(self, function: Callable[..., Any], timeout: float = TIMEOUT) -> None:
-        self.function, self.timeout, self.owner = function, timeout, 0
-        self.longest, self.has_hung = 0.0, False
+    def __init__(self, function: Callable[..., Answer], *, fork: bool = True) -> None:
+        self.pipe, theirs = multiprocessing.Pipe()
+        self.owner, self.deadline = os.getpid(), inf
+        if fork and CAN_FORK:
+            with warnings.catch_warnings(action="ignore"):  # of threads, which it never joins
+                child = os.fork()
+            if not child:
+                self.pipe.close()
+                _serve(function, theirs)
+            self.stop: weakref.finalize[Any, Any] = weakref.finalize(
+                self, _end_fork, child, self.owner
+            )
+        else:
+            spawn = multiprocessing.get_context("spawn")
+            process = spawn.Process(target=_serve, args=(function, theirs), daemon=True)
+            process.start()
+            self.stop = weakref.finalize(self, _end_spawn, process, self.owner)
+        theirs.close()
 
-    def __call__(self, *args: Any) -> Any:
-        ok, result = self._ask(args) if hasattr(os, "fork") else _attempt(self.function, args)
-        if not ok:
-            raise Raised(result)
-        return result
+    def give(self, args: tuple[Any, ...], seconds: float) -> None:
+        self.seconds, self.deadline = seconds, monotonic() + seconds
+        with suppress(OSError):  # it has died, and `take` will say how
+            self.pipe.send((args, seconds))
 
-    @property
-    def patience(self) -> float:
-        """The seconds that the next call gets."""
-        retry = max(RETRY_SECONDS, RETRY_FACTOR * self.longest)
-        return min(retry, self.timeout) if self.has_hung else self.timeout
-
-    def _ask(self, args: tuple[Any, ...]) -> tuple[bool, Any]:
-        if self.owner != os.getpid() or not self.stop.alive:
-            self._start()
-        start = monotonic()
+    def take(self) -> Answer:
+        """Waits for the answer. Raises Raised or Died."""
         try:
-            self.pipe.send(args)
-            if self.pipe.poll(self.patience):
-                self.longest = max(self.longest, monotonic() - start)
-                return self.pipe.recv()  # type: ignore[no-any-return]
+            left = max(self.deadline - monotonic(), 0)
+            message = self.pipe.recv() if self.pipe.poll(None if left == inf else left) else None
         except (EOFError, OSError):
             status = self.stop() or 0
             names = {-number: number.name for number in signal.Signals}
@@ -73,47 +92,136 @@ class Sandbox:
         except BaseException:  # an interrupt: the answer on its way would go to the next call
             self.stop()
             raise
-        self.stop()
-        self.has_hung = True
-        raise Died(f"it did not return in time (the limit is {self.timeout:g} seconds)")
-
-    def _start(self) -> None:
-        self.pipe, theirs = Pipe()
-        with warnings.catch_warnings(action="ignore"):  # about threads, which the child never joins
-            child = os.fork()
-        if not child:
-            self.pipe.close()
-            _serve(self.function, theirs, self.timeout)
-        theirs.close()
-        self.owner = os.getpid()
-        self.stop: weakref.finalize[Any, Any] = weakref.finalize(self, _end, child, self.owner)
+        if message is None:
+            self.stop()
+            raise Hung(f"it ran for over {self.seconds:g} s")
+        answer: Answer = _unpacked(message)
+        return answer
 
 
-def _end(child: int, owner: int) -> int | None:
+def _end_fork(child: int, owner: int) -> int | None:
     if os.getpid() != owner:
         return None
     os.kill(child, signal.SIGKILL)
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def _attempt(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[bool, Any]:
+def _end_spawn(process: Any, owner: int) -> int | None:
+    if os.getpid() != owner:
+        return None
+    process.kill()
+    process.join()
+    return int(process.exitcode)
+
+
+def _attempt(function: Callable[..., Answer], args: tuple[Any, ...]) -> tuple[Any, ...]:
     try:
-        return True, function(*args)
+        return (function(*args),)
     except (Exception, SystemExit) as error:
-        return False, describe(error)
+        return describe(error), traceback.format_exc()
 
 
-def _serve(function: Callable[..., Any], pipe: Connection, timeout: float) -> NoReturn:
+def _unpacked(message: tuple[Any, ...]) -> Any:
+    if len(message) > 1:
+        raise Raised(*message)
+    return message[0]
+
+
+def _serve(function: Callable[..., Any], pipe: Connection) -> NoReturn:
     try:
         faulthandler.disable()
         for stream in range(3):
             os.dup2(os.open(os.devnull, os.O_RDWR), stream)
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent stops its workers
+        if alarm := getattr(signal, "alarm", None):
+            signal.signal(signal.SIGALRM, signal.SIG_DFL)
         while True:
-            args = pipe.recv()
-            signal.alarm(int(timeout) + 10)  # a hang must end even if the parent has been killed
+            args, seconds = pipe.recv()
+            if alarm:  # a hang must end even if the parent has been killed
+                alarm(int(min(seconds, 10**8)) + 10)
             answer = _attempt(function, args)
-            signal.alarm(0)
+            if alarm:
+                alarm(0)
             pipe.send(answer)
     finally:
         os._exit(0)
+
+
+class Sandbox(Generic[Answer]):
+    """Calls a function in a forked worker, or where there is no fork, in this process."""
+
+    def __init__(self, function: Callable[..., Answer], timeout: float = TIMEOUT) -> None:
+        self.function, self.timeout = function, timeout
+        self.worker: Worker[Answer] | None = None
+        self.longest, self.has_hung = 0.0, False
+
+    @property
+    def patience(self) -> float:
+        """The seconds that the next call gets."""
+        retry = max(RETRY_SECONDS, RETRY_FACTOR * self.longest)
+        return min(retry, self.timeout) if self.has_hung else self.timeout
+
+    def __call__(self, *args: Any) -> Answer:
+        if not CAN_FORK:
+            answer: Answer = _unpacked(_attempt(self.function, args))
+            return answer
+        if not (self.worker and self.worker.stop.alive and self.worker.owner == os.getpid()):
+            self.worker = Worker(self.function)
+        start = monotonic()
+        self.worker.give(args, self.patience)
+        try:
+            answer = self.worker.take()
+        except Hung:
+            self.has_hung = True
+            limit = f"the limit is {self.timeout:g} seconds"
+            raise Hung(f"it did not return in time ({limit})") from None
+        self.longest = max(self.longest, monotonic() - start)
+        return answer
+
+
+def in_parallel(
+    function: Callable[[Job], Answer],
+    jobs: Iterable[Job],
+    workers: int,
+    seconds: Callable[[Job], float] = lambda job: inf,
+    *,
+    fork: bool = True,
+    reuse: bool = True,
+) -> Generator[tuple[Job, Answer | Died], None, None]:
+    """Each job with its answer or its end, as they finish. Closing this stops the workers.
+
+    Without `reuse`, each job has a process of its own. An exception in `function` is our own fault,
+    and is raised here.
+    """
+    pending = iter(jobs)
+    busy: dict[Worker[Answer], Job] = {}
+
+    def start(worker: Worker[Answer] | None) -> None:
+        for job in pending:
+            worker = worker or Worker(function, fork=fork)
+            busy[worker] = job
+            return worker.give((job,), seconds(job))
+        if worker:
+            worker.stop()
+        return None
+
+    try:
+        for _ in range(workers):
+            start(None)
+        while busy:
+            ready = wait([worker.pipe for worker in busy], timeout=0.5)
+            for worker in [w for w in busy if w.pipe in ready or monotonic() > w.deadline]:
+                try:
+                    outcome: Answer | Died = worker.take()
+                except Died as end:
+                    outcome = end
+                except Raised as error:
+                    raise RuntimeError(error.stack) from None
+                yield busy[worker], outcome
+                del busy[worker]
+                if not reuse:
+                    worker.stop()
+                start(worker if worker.stop.alive else None)
+    finally:
+        for worker in busy:
+            worker.stop()

@@ -18,13 +18,9 @@ from opgauge.harness.pass_sources import import_file
 _ORDERED = (ast.Sub, ast.Div, ast.FloorDiv, ast.Mod, ast.MatMult, ast.Pow)
 
 
-class Function(NamedTuple):
+class Definition(NamedTuple):
     file: str
     line: int  # of its first decorator, if it has one
-
-    @classmethod
-    def of(cls, code: CodeType) -> "Function":
-        return cls(code.co_filename, code.co_firstlineno)
 
 
 class _Edit(NamedTuple):
@@ -37,7 +33,7 @@ class _Edit(NamedTuple):
 class RuleMutant:
     """The `number`th edit of a function."""
 
-    function: Function
+    function: Definition
     number: int
     name: str
     line: int
@@ -75,7 +71,7 @@ class RuleMutant:
                 function.__code__ = original
 
 
-def mutants_of(function: Function) -> list[RuleMutant]:
+def mutants_of(function: Definition) -> list[RuleMutant]:
     """None for a nested function or a lambda: they are mutated as parts of what holds them."""
     try:
         definition = _definition(_parse(function.file), function.line)

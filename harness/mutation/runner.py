@@ -4,34 +4,30 @@ The suite is collected once. Every run of it is a forked child, so a mutant that
 costs only itself, and no test sees what another run left behind.
 """
 
-import multiprocessing
 import os
-import sys
 import time
-import traceback
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from multiprocessing.connection import Connection, wait
-from types import CodeType, FrameType
+from math import inf
 from typing import Any, NamedTuple, TypeAlias
-from unittest.mock import patch
 
 import pytest
 
 from opgauge.compiler.frontend import parse
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.graph import FUSION_GROUPS, subgraph
-from opgauge.compiler.passes import Pass, apply_passes
+from opgauge.compiler.passes import apply_passes
 from opgauge.compiler.runtime import get_target
 from opgauge.errors import OpgaugeError
+from opgauge.harness.engine.passes import LISTENERS, PassRun
 from opgauge.harness.engine.reproducers import CHECKING
-from opgauge.harness.engine.trial import Subject, Trial
+from opgauge.harness.isolation.workers import CAN_FORK, Died, Hung, in_parallel
 from opgauge.harness.mutation import kernels, rules, witnesses
 from opgauge.harness.mutation.kernels import KernelMutant
-from opgauge.harness.mutation.rules import Function, RuleMutant
+from opgauge.harness.mutation.rules import Definition, RuleMutant
 
 Mutant: TypeAlias = RuleMutant | KernelMutant
 # A mutant counts as hanging after this many times its tests' usual time, and this many seconds.
@@ -52,7 +48,7 @@ class Coverage:
     """What a run with no mutant found out. Tests are known by their position."""
 
     # For each function and each kernel mutant, how much each test has to do with it.
-    tests: dict[Function | KernelMutant, Counter[int]] = field(
+    tests: dict[Definition | KernelMutant, Counter[int]] = field(
         default_factory=partial(defaultdict, Counter)
     )
     examples: dict[str, str] = field(default_factory=dict)  # a graph for each op
@@ -103,7 +99,7 @@ class Runner:
             ranked = coverage.tests[key].most_common()
             tests = [i for i, _ in ranked if i not in coverage.failed]
             limit = GRACE_SECONDS + SLOWDOWN * sum(coverage.seconds[i] for i in tests)
-            family = rules.mutants_of(key) if isinstance(key, Function) else [key]
+            family = rules.mutants_of(key) if isinstance(key, Definition) else [key]
             cases += [(mutant, tests, limit) for mutant in family if self.wanted(mutant)]
         attacks = [(partial(self.attack, mutant, tests), limit) for mutant, tests, limit in cases]
         survivors = []
@@ -132,27 +128,15 @@ class Runner:
         object.__setattr__(target, "build", lambda graph: build(change(graph)))
 
     def cover(self, positions: Sequence[int]) -> Coverage:
-        coverage, run, position = Coverage(), Subject.run, 0
+        coverage, position = Coverage(), 0
 
-        def traced(subject: Subject, *args: Any) -> Trial:
-            own = [code for item in subject.tested for code in _own_code(item)]
-            files, calls = {code.co_filename for code in own}, set()
-
-            def trace(frame: FrameType, event: str, arg: object) -> None:
-                if frame.f_code.co_filename in files:
-                    calls.add(frame.f_code)
-
-            sys.settrace(trace)
-            try:
-                trial = run(subject, *args)
-            finally:
-                sys.settrace(None)
-            for code in own:  # a rule that never runs has mutants too
-                coverage.tests[Function.of(code)].update()
-            # The fewer functions a test runs, the more it is about each of them.
-            for code in calls:
-                coverage.tests[Function.of(code)][position] += 1 + 100 // len(calls)
-            return trial
+        def note_functions(run: PassRun) -> None:
+            functions = run.feedback.functions if run.subject.bridge is None else {}
+            ran = functions.keys() & {(file, line) for file, line, _ in run.feedback.branches}
+            for key in functions:  # a rule that never runs has mutants too
+                # The fewer functions a test runs, the more it is about each of them.
+                share = {position: 1 + 100 // len(ran)} if key in ran else {}
+                coverage.tests[Definition(*key)].update(share)
 
         def note_kernels(graph: Graph) -> Graph:
             for node in graph.nodes:
@@ -164,7 +148,7 @@ class Runner:
             return graph
 
         self.building(note_kernels)
-        with patch.object(Subject, "run", traced):
+        with _listening(note_functions):
             for position in positions:
                 start = time.monotonic()
                 coverage.failed += [position] * self.fails(position)
@@ -189,14 +173,12 @@ class Runner:
             return witnesses.for_kernel(mutant, example), None
         if not tests:
             return None, "no test runs it"
-        seen: dict[int, tuple[Subject, Graph]] = {}
-        run, position = Subject.run, 0
+        seen: dict[int, PassRun] = {}
 
-        def noted(subject: Subject, before: Graph, *args: Any) -> Trial:
-            seen.setdefault(position, (subject, before))
-            return run(subject, before, *args)
+        def note(run: PassRun) -> None:
+            seen.setdefault(position, run)
 
-        with patch.object(Subject, "run", noted):
+        with _listening(note):
             for position in tests[: witnesses.MAX_SEEDS]:
                 self.fails(position)
         return witnesses.for_rule(mutant, list(seen.values())), None
@@ -209,10 +191,13 @@ def _broken(mutant: KernelMutant, graph: Graph) -> Graph:
     return apply_passes(changed, ["Decomposer", *["OpFusionPass"] * (FUSION_GROUPS in graph.attrs)])
 
 
-def _own_code(item: Pass) -> list[CodeType]:
-    functions: list[Any] = [rule.function for rule in item.rules] or [item.transform]
-    functions = [getattr(function, "func", function) for function in functions]
-    return [] if item.adapter else [x.__code__ for x in functions if hasattr(x, "__code__")]
+@contextmanager
+def _listening(listener: Callable[[PassRun], None]) -> Iterator[None]:
+    LISTENERS.append(listener)
+    try:
+        yield
+    finally:
+        LISTENERS.remove(listener)
 
 
 def _merge(whole: Coverage, part: Coverage) -> None:
@@ -227,42 +212,15 @@ def _forked(
     jobs: Sequence[tuple[Callable[[], Any], float | None]], workers: int
 ) -> Iterator[tuple[int, Any]]:
     """Runs jobs with time limits. Yields each one's position and result, or why it has none."""
-    if "fork" not in multiprocessing.get_all_start_methods():
+    if not CAN_FORK:
         raise OpgaugeError("mutation needs a system on which processes can fork")
-    context = multiprocessing.get_context("fork")
-    waiting = list(enumerate(jobs))[::-1]
-    running: dict[Connection, tuple[int, Any, float]] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < workers:
-                position, (job, limit) = waiting.pop()
-                reader, writer = context.Pipe(duplex=False)
-                process = context.Process(target=_child, args=(job, writer))
-                process.start()
-                writer.close()
-                running[reader] = position, process, time.monotonic() + (limit or float("inf"))
-            ready = wait(list(running), timeout=1)
-            for reader, (position, process, deadline) in list(running.items()):
-                if reader in ready or time.monotonic() > deadline:
-                    try:
-                        outcome = reader.recv() if reader in ready else "a timeout"
-                    except EOFError:
-                        outcome = "a crash"
-                    process.kill()
-                    process.join()
-                    del running[reader]
-                    if isinstance(outcome, Exception):
-                        raise outcome
-                    yield position, outcome
-    finally:
-        for _, process, _ in running.values():
-            process.kill()
 
+    def run(position: int) -> Any:
+        os.environ[CHECKING] = "1"  # a failure here is expected, and needs no reproducer
+        return jobs[position][0]()
 
-def _child(job: Callable[[], Any], writer: Connection) -> None:
-    os.environ[CHECKING] = "1"  # a failure here is expected, and needs no reproducer
-    try:
-        writer.send(job())
-    # Tests catch what a mutant raises, so this is our own fault and must not count as a kill.
-    except Exception:
-        writer.send(RuntimeError(traceback.format_exc()))
+    ended = in_parallel(run, range(len(jobs)), workers, lambda i: jobs[i][1] or inf, reuse=False)
+    with closing(ended):
+        for position, end in ended:
+            how = "a timeout" if isinstance(end, Hung) else "a crash"
+            yield position, how if isinstance(end, Died) else end

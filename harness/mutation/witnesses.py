@@ -7,19 +7,20 @@ from itertools import islice
 import numpy as np
 
 from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ops.candidates import Dice
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.errors import OpgaugeError
 from opgauge.harness.engine.expected_effects import count_kernels, removed_ops
+from opgauge.harness.engine.exploring import fresh_search
 from opgauge.harness.engine.findings import Finding
-from opgauge.harness.engine.reproducers import pass_options, source_of_test
+from opgauge.harness.engine.passes import Passes, PassRun
+from opgauge.harness.engine.reproducers import source_of
 from opgauge.harness.engine.shrinking import shrink
-from opgauge.harness.engine.trial import Subject, Trial
+from opgauge.harness.engine.subject import Call
 from opgauge.harness.mutation.kernels import KernelMutant
 from opgauge.harness.mutation.rules import RuleMutant
 from opgauge.harness.pass_check import survey
-from opgauge.harness.programs import VARIATIONS
 from opgauge.harness.programs.feeds import complete_feeds
-from opgauge.harness.programs.search import Search
 
 BUDGET = 600
 MAX_SEEDS = 4
@@ -30,20 +31,20 @@ def for_kernel(mutant: KernelMutant, graph: Graph) -> str | None:
     with suppress(AssertionError, OpgaugeError):
         found = survey(graph, test_passes=[mutant], target="reference", reproducers=False)
         for finding in found.faults:
-            if finding.shrunk.trial.after is not None:
-                graphs = {"GRAPH": finding.graph}
-                return source_of_test(f"Catches {mutant}", "check_op", graphs, finding.feeds, {})
+            if finding.shrunk.run.result is not None:
+                call = Call("check_op", {"GRAPH": finding.graph}, {})
+                return source_of(f"Catches {mutant}", call, finding.feeds)
     return None
 
 
-def for_rule(mutant: RuleMutant, seen: Sequence[tuple[Subject, Graph]]) -> str | None:
+def for_rule(mutant: RuleMutant, seen: Sequence[PassRun]) -> str | None:
     """`seen` is what the suite's tests gave to the passes, the likeliest first."""
-    for subject, graph in seen:
-        subject = subject.replace(base=(), target=None)
-        search = Search([graph], list(VARIATIONS.values()), BUDGET, np.random.default_rng(0))
+    for run in seen:
+        subject = run.subject.replace(base=(), target=None)
+        search = fresh_search(subject, [run.before], Dice(0))
         for neighbour in islice(search, BUDGET):
-            right = subject.run(neighbour.graph)
-            neighbour.fired = right.fired
+            right = subject.run(neighbour.graph, observed=True)
+            search.learn(neighbour, right.feedback, promising=right.changed)
             if not right.fault and _differ(mutant, right):
                 test = _test(mutant, subject, neighbour.graph)
                 if test is not None:
@@ -51,28 +52,29 @@ def for_rule(mutant: RuleMutant, seen: Sequence[tuple[Subject, Graph]]) -> str |
     return None
 
 
-def _differ(mutant: RuleMutant, right: Trial) -> bool:
+def _differ(mutant: RuleMutant, right: PassRun) -> bool:
     with mutant.active():
         wrong = right.subject.run(right.before)
     return bool(wrong.fault) or wrong.text != right.text
 
 
-def _counts(trial: Trial) -> dict[str, str]:
-    """The keywords of `check_pass` that pin down what a trial did."""
-    options = {"pass_diff": repr(removed_ops(trial)), "fires": repr(trial.fired)}
-    if trial.only_kernels and trial.after is not None:
-        options["kernels"] = repr((count_kernels(trial.before), count_kernels(trial.after)))
+def _counts(run: PassRun) -> dict[str, str]:
+    """The keywords of `check_pass` that pin down what a run did."""
+    options = {"pass_diff": repr(removed_ops(run)), "fires": repr(run.changed)}
+    if run.only_kernels and run.after is not None:
+        options["kernels"] = repr((count_kernels(run.before), count_kernels(run.after)))
     return options
 
 
-def _test(mutant: RuleMutant, subject: Subject, graph: Graph) -> str | None:
+def _test(mutant: RuleMutant, subject: Passes, graph: Graph) -> str | None:
     """A test of wrong values if there are any, and otherwise of what the passes remove."""
     title = f"Catches the mutant {mutant}"
     with mutant.active():
         finding = _finding(subject, graph)
-    options = pass_options(subject) or {"test_passes": f"[...],  # {subject.label}"}
+    options = subject.spelled() or {"test_passes": f"[...],  # {subject.label}"}
+    options |= subject.tolerance.keywords()
     if finding and not _finding(subject, graph):
-        return source_of_test(title, "replay", {"GRAPH": finding.graph}, finding.feeds, options)
+        return source_of(title, Call("replay", {"GRAPH": finding.graph}, options), finding.feeds)
 
     def counts_differ(graph: Graph, feeds: Sequence[Array]) -> bool:
         try:
@@ -89,16 +91,16 @@ def _test(mutant: RuleMutant, subject: Subject, graph: Graph) -> str | None:
         return None
     graph, feeds = shrink(graph, feeds, counts_differ, trials=100)
     options.update(_counts(subject.run(graph)))
-    return source_of_test(title, "check_pass", {"GRAPH": graph}, feeds, options)
+    return source_of(title, Call("check_pass", {"GRAPH": graph}, options), feeds)
 
 
-def _finding(subject: Subject, graph: Graph) -> Finding | None:
+def _finding(subject: Passes, graph: Graph) -> Finding | None:
     with suppress(AssertionError, OpgaugeError):
         found = survey(
             graph,
             test_passes=subject.tested,
-            allow=subject.freedoms,
-            all_equal=subject.all_equal,
+            allow=subject.tolerance.freedoms,
+            all_equal=subject.tolerance.all_equal,
             target="reference",
             neighbours=1,
             reproducers=False,

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from opgauge.compiler.ir import Array, Graph, Node, Scalar, TensorType, Value
+from opgauge.compiler.ir import Array, Graph, Node, Operand, Scalar, TensorType, Value
 from opgauge.compiler.ir.graph import FUSION_GROUPS
 from opgauge.compiler.ir.types import as_dtype, as_shape
 from opgauge.compiler.ops import OPS, Op
@@ -38,10 +39,10 @@ class Step:
     def definition(self) -> Op:
         return OPS[self.op]
 
-    @property
+    @cached_property
     def static(self) -> Mapping[int, Kind]:
-        """The positions of operands that are really attributes, such as ONNX's shapes."""
-        return getattr(self.definition, "operand_kinds", {})
+        """The positions of operands that are really attributes, such as shapes."""
+        return self.definition.static_operands(self.attrs)
 
     @cached_property
     def reads(self) -> list[str]:
@@ -153,10 +154,10 @@ class Draft:
                 found.update(x for x in step.operands if isinstance(x, str))
         return found
 
-    def fresh(self, stem: str) -> str:
+    def fresh(self, stem: str, taken: Container[str] = ()) -> str:
         """A name that no value has."""
         name, copy = stem, 1
-        while name in self.inputs or name in self.producers or name in self.types:
+        while any(name in each for each in (self.inputs, self.producers, self.types, taken)):
             name = f"{stem}{(copy := copy + 1)}"
         return name
 
@@ -181,24 +182,30 @@ class Draft:
         """Adds outputs."""
         return self.replace(outputs=(*self.outputs, *names))
 
-    def pruned(self) -> Draft:
-        """Without the steps and inputs that no output needs."""
-        live = self.upstream(self.outputs)
+    def pruned(self, keep: Iterable[str] = ()) -> Draft:
+        """Without the steps and inputs that no output needs, nor any value in `keep`."""
+        live = self.upstream((*self.outputs, *keep))
         return self.replace(
             inputs={name: kind for name, kind in self.inputs.items() if name in live},
             steps=tuple(step for step in self.steps if not live.isdisjoint(step.results)),
         )
 
-    def check_names(self) -> None:
-        """Raises if it names an op or a value that does not exist, which no repair can help."""
+    def missing(self) -> str | None:
+        """Says if it names an op or a value that does not exist, which no repair can help."""
         known = set(self.inputs)
         for step in (*self.steps, Step("identity", self.outputs, {}, ())):
             if step.op not in OPS:
-                raise unknown("op", step.op, OPS)
+                return str(unknown("op", step.op, OPS))
             for name in step.operands:
                 if isinstance(name, str) and name not in known:
-                    raise OpgaugeError(f"%{name} is read, but no input or earlier step gives it")
+                    return f"%{name} is read, but no input or earlier step gives it"
             known.update(step.results)
+        return None
+
+    def type_of(self, name: str) -> TensorType | None:
+        """The type that a value has now, if the draft builds that far."""
+        value = self.attempt().values.get(name)
+        return None if value is None else value.type
 
     def attempt(self) -> Attempt:
         values = {name: self._input(name, kind) for name, kind in self.inputs.items()}
@@ -226,16 +233,24 @@ class Draft:
 _DRAFT_FIELDS = [item.name for item in dataclasses.fields(Draft)]
 
 
-def _node(step: Step, operands: Sequence[Any]) -> Node | None:
+def _checked(step: Step, operands: Sequence[Operand]) -> tuple[dict[str, Any], list[TensorType]]:
+    """The attributes in normal form and the types of the results, or none if it does not fit."""
     op = step.definition
-    if not op.elementwise and not all(isinstance(x, Value) for x in operands):
-        return None
-    try:
-        attrs, types = op.check(operands, step.attrs)
-    # A type rule meets stranger operands here than its author had in mind.
-    except (OpgaugeError, ArithmeticError, LookupError, TypeError, ValueError):
-        return None
+    if op.elementwise or all(isinstance(x, Value) for x in operands):
+        # A type rule meets stranger operands here than its author had in mind.
+        with suppress(OpgaugeError, ArithmeticError, LookupError, TypeError, ValueError):
+            return op.check(operands, step.attrs)
+    return {}, []
+
+
+def types_of(step: Step, operands: Sequence[Operand]) -> list[TensorType]:
+    return _checked(step, operands)[1]
+
+
+def _node(step: Step, operands: Sequence[Operand]) -> Node | None:
+    attrs, types = _checked(step, operands)
     if len(types) != len(step.results):
         return None
     node = Node(step.op, operands, attrs, types, step.results)
-    return node.replace(library=True) if step.library and op.has_library_routine(node) else node
+    marked = step.library and step.definition.has_library_routine(node)
+    return node.replace(library=True) if marked else node

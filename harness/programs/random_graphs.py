@@ -5,7 +5,6 @@ So a new op is fuzzed as soon as it is defined.
 """
 
 import math
-import random
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,10 +13,12 @@ import numpy as np
 from opgauge.compiler.ir import Array, Graph, Node, Shape, TensorType, Value
 from opgauge.compiler.ir.types import BOOL, DTYPES, F16, F32, F64, I32, I64
 from opgauge.compiler.ops import OPS, Op
-from opgauge.compiler.ops.attrs import REQUIRED, Attr
-from opgauge.compiler.ops.reference import evaluate_node
+from opgauge.compiler.ops.attrs import ARRAY, REQUIRED, Attr
+from opgauge.compiler.ops.candidates import Dice
+from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate_node
 from opgauge.errors import OpgaugeError
 from opgauge.harness.programs.repair import INDEX_OPERANDS
+from opgauge.harness.programs.search import own_ops
 from opgauge.harness.programs.values import STYLES
 
 # Around the widths of vectors and tiles. A program draws three, so that its shapes often fit.
@@ -33,19 +34,14 @@ MAX_ELEMENTS = 40_000
 ATTEMPTS = 60
 
 
-def fuzzable_ops() -> list[Op]:
-    """Every op but those of foreign dialects, such as `onnx.Add`, and the one that only checks."""
-    return [op for name, op in sorted(OPS.items()) if "." not in name and name != "assert_close"]
-
-
 def random_graph(
     seed: int, max_ops: int = 8, ops: Sequence[Op] | None = None
 ) -> tuple[Graph, list[Array]]:
     """A graph and data on which the reference runs. The same seed gives the same program."""
     maker = _Maker(seed)
-    everything = list(ops or fuzzable_ops())
+    everything = list(ops or own_ops())
     common = everything if ops else [OPS[name] for name in COMMON]
-    count, op = maker.choice.randint(1, max_ops), None
+    count, op = maker.dice.randint(1, max_ops), None
     with np.errstate(all="ignore"):
         for _ in range(4 * count + 20):
             if len(maker.nodes) < count:
@@ -58,7 +54,8 @@ def random_graph(
 class _Maker:
     def __init__(self, seed: int) -> None:
         # Python's generator makes single choices several times faster than NumPy's.
-        self.choice, self.rng = random.Random(seed), np.random.default_rng(seed)
+        self.dice, self.rng = Dice(seed), np.random.default_rng(seed)
+        self.pick, self.chance = self.dice.pick, self.dice.chance
         self.sizes = [self.pick(SIZES[:8]), self.pick(SIZES[:14]), self.pick(SIZES)]
         self.sizes += [0] * self.chance(0.03)
         floats = [F16, DTYPES["bfloat16"], F32, F64]
@@ -67,18 +64,12 @@ class _Maker:
         self.data: dict[Value, Array] = {}
         self.nodes: list[Node] = []
 
-    def pick(self, items: Sequence[Any]) -> Any:
-        return self.choice.choice(items)
-
-    def chance(self, probability: float) -> bool:
-        return self.choice.random() < probability
-
     def add(self, op: Op) -> None:
         for attempt in range(ATTEMPTS):
             operands = self.operands(op, fresh=attempt > ATTEMPTS // 3)
             first = next((x.shape for x in operands if isinstance(x, Value)), self.shape())
             try:
-                node = op.apply(operands, self.attributes(op, first, len(operands)))
+                node = op.apply(operands, self.attributes(op, operands))
             except OpgaugeError:
                 continue
             if max(x.size for x in (*node.values, *node.outputs)) > MAX_ELEMENTS:
@@ -94,7 +85,7 @@ class _Maker:
                 results = evaluate_node(
                     node, [known[x] if isinstance(x, Value) else x for x in operands]
                 )
-            except (IndexError, ValueError):  # data that the op refuses, as NumPy would
+            except DATA_ERRORS:  # data that the op refuses, as NumPy would
                 continue
             self.data = known | dict(zip(node.outputs, results))
             self.nodes.append(node)
@@ -117,7 +108,7 @@ class _Maker:
 
     def related(self, shape: Shape) -> Shape:
         """A shape that often goes with `shape`, in one op or another."""
-        axis = self.choice.randrange(len(shape) or 1)
+        axis = self.dice.randrange(len(shape) or 1)
         options: list[Callable[[], Shape]] = [
             *[lambda: shape] * 3,
             lambda: shape[axis:],
@@ -133,11 +124,11 @@ class _Maker:
             ),
             lambda: self.shape(len(shape)),
         ]
-        return self.pick(options)()  # type: ignore[no-any-return]
+        return self.pick(options)()
 
     def operands(self, op: Op, fresh: bool) -> list[Any]:
-        names = list(op.operands[: len(op.operands) - self.choice.randint(0, op.optional_operands)])
-        names *= self.choice.randint(1, 3) if op.variadic else 1
+        names = list(op.operands[: len(op.operands) - self.dice.randint(0, op.optional_operands)])
+        names *= self.dice.randint(1, 3) if op.variadic else 1
         pool, chosen = list(self.data), list[Any]()
         for name in names:
             values = [x for x in chosen if isinstance(x, Value)]
@@ -161,62 +152,20 @@ class _Maker:
             chosen.reverse()
         return chosen
 
-    def attributes(self, op: Op, shape: Shape, operands: int) -> dict[str, Any]:
-        length = self.choice.randint(1, len(shape) or 1)  # lists of one op go together
+    def attributes(self, op: Op, operands: Sequence[Any]) -> dict[str, Any]:
+        shapes = [x.shape for x in operands if isinstance(x, Value)] or [self.shape()]
         return {
-            attr.name: self.attribute(attr, shape, length, operands)
+            attr.name: self.attribute(attr, shapes)
             for attr in op.attrs
-            if attr.default is REQUIRED or self.chance(0.7 if "ax" in attr.kind.name else 0.4)
+            if attr.default is REQUIRED or self.chance(0.5)
         }
 
-    def attribute(self, attr: Attr, shape: Shape, length: int, operands: int) -> Any:
-        rank, kind = len(shape), attr.kind.name
-        small = [1, 1, 2, 2, 3, 0, -1, *shape[-2:]]
-        if kind == "dtype" and self.chance(0.4):
+    def attribute(self, attr: Attr, shapes: list[Shape]) -> Any:
+        if attr.kind.name == ARRAY.name:
+            return self.drawn(TensorType(self.dtype, self.related(shapes[0])[-3:]))
+        if attr.kind.name == "dtype" and self.chance(0.4):
             return self.dtype
-        if attr.kind.choices:
-            return self.pick(attr.kind.choices)
-        axes = [axis - rank * self.chance(0.3) for axis in self.choice.sample(range(rank), rank)]
-        bounds = [None, None, 1, 2, -1, -2, 3] + [0] * (attr.name != "steps")
-        options: dict[str, Callable[[], Any]] = {
-            "axis": lambda: (axes or [0])[0],
-            "axes": lambda: axes[: self.pick([1, 1, length, length - 1])],
-            "axis list": lambda: axes[:length],
-            "permutation": lambda: axes,
-            "shape": lambda: self.new_shape(shape),
-            "number": lambda: self.pick(NUMBERS),
-            "integers": lambda: [self.pick(small) for _ in range(self.pick([1, 2, length]))],
-            "integer or integers": lambda: self.pick([2, 3, 1, [1], [1, 2], [0, 2, 1]]),
-            "pairs": lambda: [
-                self.choice.choices(range(3), k=2) for _ in range(self.pick([2, rank]))
-            ],
-            "bounds": lambda: self.choice.choices(bounds, k=length),
-            "array": lambda: self.drawn(TensorType(self.dtype, self.related(shape)[-3:])),
-            "subscripts": lambda: self.subscripts(rank, operands),
-        }
-        return options[kind]() if kind in options else self.pick(small)
-
-    def new_shape(self, shape: Shape) -> Sequence[int]:
-        spread = [self.pick(self.sizes) if n == 1 else n for n in shape]
-        merged = [*shape[:-2], math.prod(shape[-2:])]
-        return self.pick(  # type: ignore[no-any-return]
-            [
-                *(shape, spread, [self.pick(self.sizes), *spread], merged, [*shape, 1]),
-                *(self.choice.sample(shape, len(shape)), [self.pick([2, 3, 4]), -1], [-1], [2]),
-            ]
-        )
-
-    def subscripts(self, rank: int, operands: int) -> str:
-        terms = ["abcdefgh"[:rank]]
-        for _ in range(operands - 1):
-            terms.append(
-                self.pick([terms[0], terms[0][-1:], terms[0][-1:] + "x", terms[0][1:], ""])
-            )
-        if self.chance(0.15):
-            terms[0] = "".join(self.choice.choices("ab", k=rank))
-        letters = sorted(set("".join(terms)))
-        kept = self.choice.sample(letters, self.choice.randint(0, len(letters)))
-        return f"{','.join(terms)}->{''.join(kept)}"
+        return attr.kind.candidate(self.dice, None, shapes)
 
     def feed(self, op: Op, operand: str, value: Value, first: Shape) -> Array:
         if operand in INDEX_OPERANDS:

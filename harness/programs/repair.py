@@ -12,17 +12,19 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler.ir import Shape, TensorType
-from opgauge.harness.programs.draft import Attempt, Draft, Step
-from opgauge.harness.programs.knobs import (
-    AXIS_KINDS,
-    Knob,
-    knobs,
-    knobs_of,
+from opgauge.compiler.ops.candidates import Dice
+from opgauge.harness.programs.draft import Attempt, Draft, Step, types_of
+from opgauge.harness.programs.settings import (
+    Setting,
     leaf_type,
+    operand_shapes,
     retyped,
-    turned,
+    settings,
+    settings_of,
+    with_setting,
 )
 
+AXIS_KINDS = ("axis", "axes", "axis list")
 # By these names, an op's operands are positions in its first one.
 INDEX_OPERANDS = {"indices", "positions", "start", "ids"}
 GUESSES_PER_OP = 16
@@ -63,21 +65,25 @@ def _with_indices_in_range(attempt: Attempt) -> Attempt:
 def all_sizes(draft: Draft) -> list[int]:
     """The distinct sizes that can be chosen freely, last axes first."""
     shapes = [leaf_type(draft, name).shape for name in draft.leaves]
-    shapes += [knob.value for knob in knobs(draft, "shape") if knob.value and _grows(draft, knob)]
+    shapes += [
+        setting.value
+        for setting in settings(draft, "shape")
+        if setting.value and _grows(draft, setting)
+    ]
     return list({n: None for shape in shapes for n in reversed(shape) if n >= 0})
 
 
-def _grows(draft: Draft, knob: Knob) -> bool:
+def _grows(draft: Draft, setting: Setting) -> bool:
     """Whether a shape attribute brings in new sizes, as a broadcast's does and a reshape's not."""
-    result = draft.types.get(knob.step.name)
-    return result is not None and result.size > math.prod(knob.shape_in(draft))
+    result = draft.types.get(setting.step.name)
+    return result is not None and result.size > math.prod(operand_shapes(draft, setting.step)[0])
 
 
 def resized(draft: Draft, sizes: Mapping[int, int]) -> Draft:
     """Every leaf and shape attribute, with each size replaced as `sizes` says."""
-    for knob in knobs(draft, "shape"):
-        if knob.step.operands and knob.value and not sizes.keys().isdisjoint(knob.value):
-            draft = turned(draft, knob, _mapped(knob.value, sizes))
+    for setting in settings(draft, "shape"):
+        if setting.step.operands and setting.value and not sizes.keys().isdisjoint(setting.value):
+            draft = with_setting(draft, setting, _mapped(setting.value, sizes))
     types = {name: leaf_type(draft, name) for name in draft.leaves}
     changed = {n: t for n, t in types.items() if not sizes.keys().isdisjoint(t.shape)}
     return retyped(
@@ -93,6 +99,7 @@ def _guesses(attempt: Attempt) -> Iterator[Draft]:
     draft = attempt.draft
     step = draft.steps[attempt.reached]
     pairs = {x: (draft.types.get(x), attempt.values[x].type) for x in step.reads}
+    yield from _with_results(attempt, step)
     changed = {x: (old, new) for x, (old, new) in pairs.items() if old and old != new}
     if step.reads and step.reads[0] in changed:
         old, new = changed[step.reads[0]]
@@ -110,16 +117,42 @@ def _guesses(attempt: Attempt) -> Iterator[Draft]:
             if guess not in tried:
                 tried.append(guess)
                 yield retyped(draft, {x: t for x, t in guess.items() if t != types[x]})
-    if not changed:
+    if changed:
+        yield from _redrawn(draft, step, [new.shape for _, new in pairs.values()])
+    else:
         yield from _with_multiples(draft, step)
         for name in (name for name in step.reads[1:2] if name in draft.leaves):
             kind = leaf_type(draft, name)  # what is stored in a slice fits any if it broadcasts
             yield retyped(draft, {name: kind._replace(shape=(1,) * len(kind.shape))})
 
 
+def _with_results(attempt: Attempt, step: Step) -> Iterator[Draft]:
+    """An op that now has more results returns them. The readers of lost ones read its last."""
+    operands = [attempt.values[x] if isinstance(x, str) else x for x in step.operands]
+    draft, old = attempt.draft, step.results
+    if 0 < (count := len(types_of(step, operands))) <= 16:
+        new = tuple(draft.fresh(f"{step.name}_{i}") for i in range(len(old), count))
+        lost = dict.fromkeys(old[count:], old[:count][-1])
+        outputs = (*(lost.get(x, x) for x in draft.outputs), *new)
+        draft = draft.with_step(step, step.replace(results=(*old[:count], *new)))
+        yield draft.replace(steps=tuple(x.renamed(lost) for x in draft.steps), outputs=outputs)
+
+
+def _redrawn(draft: Draft, step: Step, shapes: list[Shape]) -> Iterator[Draft]:
+    """Any other values for what refers to an operand's axes. The same draft gets the same ones."""
+    dice, kinds = Dice(0), (*AXIS_KINDS, "permutation", "shape")
+    own = [each for each in settings_of(draft, step) if each.kind.name in kinds]
+    for setting in own * 2:
+        yield with_setting(
+            draft, setting, setting.kind.candidate(dice, None, shapes) if shapes[0] else None
+        )
+
+
 def _with_multiples(draft: Draft, step: Step) -> Iterator[Draft]:
     """A count, such as that of a convolution's groups, may have to divide some sizes."""
-    counts = [k.value for k in knobs_of(draft, step) if k.kind == "integer" and k.value in (2, 3)]
+    counts = [
+        k.value for k in settings_of(draft, step) if k.kind.name == "integer" and k.value in (2, 3)
+    ]
     if not counts or not step.reads or step.reads[0] not in draft.types:
         return
 
@@ -185,31 +218,35 @@ def _reranked(shape: Shape, old: Shape, new: Shape) -> Shape:
 
 
 def _adapted_attributes(draft: Draft, step: Step, old: Shape, new: Shape) -> Iterator[Draft]:
-    own = list(knobs_of(draft, step))
+    own = list(settings_of(draft, step))
     if len(old) != len(new):
-        for knob in own:
-            value = _for_rank(knob, len(old), len(new))
-            if value != knob.value:
-                draft = turned(draft, knob, value)
+        for setting in own:
+            value = _for_rank(setting, len(old), len(new))
+            if value != setting.value:
+                draft = with_setting(draft, setting, value)
         yield draft
-    for knob in own:
-        if knob.kind == "shape" and knob.value is not None:
-            for shape in dict.fromkeys(_shapes_for(knob.value, old, new)):
-                yield turned(draft, knob, shape)
+    for setting in own:
+        if setting.kind.name == "shape" and setting.value is not None:
+            for shape in dict.fromkeys(_shapes_for(setting.value, old, new)):
+                yield with_setting(draft, setting, shape)
 
 
-def _for_rank(knob: Knob, old: int, new: int) -> Any:
+def _for_rank(setting: Setting, old: int, new: int) -> Any:
     """An attribute after leading axes came or went."""
-    value, extra = knob.value, new - old
+    value, extra = setting.value, new - old
     if value is None:
         return None
-    if knob.kind == "permutation":
+    if setting.kind.name == "permutation":
         return (*range(extra), *(axis + extra for axis in value if axis + extra >= 0))
-    if knob.kind in AXIS_KINDS:
+    if setting.kind.name in AXIS_KINDS:
         axes = value if isinstance(value, tuple) else (value,)
         moved = (max(axis + extra, 0) if axis >= 0 else max(axis, -new) for axis in axes)
         return tuple(dict.fromkeys(moved)) if isinstance(value, tuple) else next(moved)
-    if knob.kind in ("bounds", "integers") and isinstance(value, tuple) and len(value) == old > 0:
+    if (
+        setting.kind.name in ("bounds", "integers")
+        and isinstance(value, tuple)
+        and len(value) == old > 0
+    ):
         return value[:1] * extra + value[max(-extra, 0) :]
     return value
 

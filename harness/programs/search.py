@@ -1,76 +1,79 @@
-"""Choosing which neighbours to try: single changes in turn, then changes on top of those."""
+"""Choosing which neighbours to try.
+
+A fault is a program on which the pass fires and should not. So the search stays among those on
+which it fires, and makes them differ from the author's in as many ways at once as it can. It learns
+how often an edit in each place leaves the pass firing. Each neighbour then gets one edit anywhere,
+and several more in the places that seldom stop the pass. It starts from the author's program, or
+from a neighbour on which the pass fired or took a new branch of its own code.
+"""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+import os
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count, islice
-
-import numpy as np
+from functools import cached_property, partial
+from typing import Any
 
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.values import exact_key
-from opgauge.harness.programs.crowds import crowd_size, side_by_side
+from opgauge.compiler.ops import OPS, Op
+from opgauge.compiler.ops.candidates import Dice
+from opgauge.harness.programs import graph_edits, value_edits
 from opgauge.harness.programs.draft import Draft
-from opgauge.harness.programs.registry import Change, Variation, interleaved
-from opgauge.harness.programs.repair import repaired
+from opgauge.harness.programs.edits import Crowd, Edit, Place, Proposer, edited
+from opgauge.harness.programs.feedback import Constant, Feedback
+from opgauge.harness.programs.values import numbers_in
+from opgauge.harness.programs.variations import VARIATIONS, VariationError
 
-# The share of the budget that single changes may take before pairs begin.
-SINGLES = 0.5
-# The most changes in one neighbour. Each one more tries several new pairs at once.
-MAX_CHANGES = 4
-# A stream that gives this many invalid or known graphs in a row has nothing more to give.
-PATIENCE = 30
-# A stream waits for the others to end once the pass has ignored it for this many rounds, as
-# a share of the budget.
-IGNORED_ROUNDS = 0.015
-# The most settings in one mixture, and the kinds of change that leave room for the same settings.
-MAX_SETTINGS, _OF_TYPES = 6, ("shapes", "dtypes")
-# A neighbour may have this many elements, or so many times the program's if that is more.
-MAX_ELEMENTS, MAX_GROWTH = 100_000, 20
+# Set in our own tests, where a neighbour that we fail to build or to judge is a failure.
+STRICT = "OPGAUGE_STRICT_SEARCH"
+# After so many invalid or known graphs in a row, there are taken to be no more.
+PATIENCE = 300
+# A neighbour with more edits than this, or so many more ops than its seed, is not edited further.
+MAX_EDITS, MAX_NEW_OPS = 6, 5
+# A neighbour may have this many elements, or so many times its seed's if that is more.
+MAX_ELEMENTS, MAX_GROWTH = 30_000, 4
+MAX_CROWD, MAX_CROWD_OPS = 7, 32
+P: dict[str, Any] = eval("dict(seed=0.4, riders=3, crowd=0.15, floor=0.15, novel=4, power=2)")
+P.update(mention=1, feedback=1)
+P.update(eval(os.environ.get("TUNE", "{}")))
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Neighbour:
-    """Whoever runs it sets `fired` and `failed`, from which the search learns where to look."""
+    """`places` has the key of the place of each edit."""
 
-    graph: Graph
     draft: Draft
-    variations: tuple[Variation, ...] = ()
-    descriptions: tuple[str, ...] = ()
-    seed: "Neighbour | None" = None
-    setting: tuple[str, Callable[[Draft], Draft]] | None = None  # that of its last change
-    versions: tuple["Neighbour", ...] = ()  # if it is a crowd, what stands in it
-    fired: bool = False
-    failed: bool = False
+    seed: Draft
+    edits: tuple[Edit, ...] = ()
+    places: tuple[Hashable, ...] = ()
 
-    @property
-    def promising(self) -> bool:
-        """Whether to change it further. An empty result would hide whatever that could show."""
-        filled = all(x.size for x in self.graph.outputs)
-        return self.fired and not self.failed and not self.versions and filled
+    @cached_property
+    def graph(self) -> Graph:
+        graph = self.draft.attempt().graph
+        assert graph is not None
+        return graph
 
-    def changed(self, variation: Variation, change: Change) -> "Neighbour | None":
-        if found := self.followed_by(change.draft, [variation], [change.description]):
-            found.setting = change.setting
-        return found
-
-    def followed_by(
-        self, draft: Draft, variations: Iterable[Variation], descriptions: Iterable[str]
-    ) -> "Neighbour | None":
-        attempt = repaired(draft)
-        if attempt is None or attempt.graph is None or not attempt.graph.outputs:
+    def then(self, edit: Edit | None, place: Hashable) -> "Neighbour | None":
+        draft = edited(self.draft, edit) if edit else None
+        if draft is None or edit is None:
             return None
-        history = (*self.variations, *variations), (*self.descriptions, *descriptions)
-        return Neighbour(attempt.graph, attempt.settled(), *history, self.seed or self)
+        return Neighbour(draft, self.seed, (*self.edits, edit), (*self.places, place))
 
-    def without(self, position: int) -> "Neighbour | None":
-        """The same changes but one, if the others can be made without it."""
-        result = self.seed
-        for i, (variation, description) in enumerate(zip(self.variations, self.descriptions)):
-            if result is not None and i != position:
-                same = (c for c in variation(result.draft) if c.description == description)
-                result = result.changed(variation, change) if (change := next(same, None)) else None
-        return result
+    def simpler(self) -> Iterator["Neighbour"]:
+        """With one edit alone, without one, or with a part of one."""
+        history = list(zip(self.edits, self.places))
+        options = [[each] for each in history[::-1]] if len(history) > 2 else []
+        for at, (edit, place) in reversed(list(enumerate(history))):
+            parts = [history[:0]] * (len(history) > 1) + [[(x, place)] for x in edit.smaller()]
+            options += [[*history[:at], *part, *history[at + 1 :]] for part in parts]
+        for option in options:
+            found: Neighbour | None = Neighbour(self.seed, self.seed)
+            for edit, place in option:
+                found = found and found.then(edit, place)
+            yield from filter(None, [found])
 
 
 def elements(graph: Graph) -> int:
@@ -78,155 +81,156 @@ def elements(graph: Graph) -> int:
     return sum(value.size for value in values)
 
 
-def _identity(graph: Graph) -> Hashable:
-    return graph.structure, exact_key(graph.attrs)
+@contextmanager
+def surviving(mishaps: list[str]) -> Iterator[None]:
+    """An error of ours in one neighbour must not cost the user the verdict."""
+    try:
+        yield
+    except VariationError:
+        raise
+    except Exception as error:
+        if os.environ.get(STRICT):
+            raise
+        mishaps.append(repr(error))
+
+
+def own_ops() -> list[Op]:
+    """Every op but those of other formats, which have a prefix, and the one that only checks."""
+    return [op for name, op in sorted(OPS.items()) if "." not in name and name != "assert_close"]
 
 
 class Search:
-    """Yields distinct valid graphs."""
+    """Yields distinct valid neighbours. Whoever runs one calls `learn` before taking the next."""
 
     def __init__(
         self,
         seeds: Sequence[Graph],
-        variations: Sequence[Variation],
-        budget: int,
-        rng: np.random.Generator,
-        *,
-        crowds: bool = True,
+        dice: Dice,
+        ops: Sequence[Op] = (),
+        proposers: Sequence[Proposer] = (),
     ) -> None:
-        self.seeds = [Neighbour(seed, Draft.of(seed)) for seed in seeds]
-        self.variations = [each for each in variations if crowds or not each.crowds]
-        self.budget, self.rng, self.crowds = budget, rng, crowds
-        self.seen: set[Hashable] = set(map(_identity, seeds))
+        self.dice, self.words = dice, graph_edits.Vocabulary(ops or own_ops())
+        self.seeds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
+        # Types come first, because what else can be drawn depends on them.
+        proposers = [
+            *(value_edits.shapes, value_edits.dtypes),
+            *(partial(each, self.words) for each in (graph_edits.ops, graph_edits.operands)),
+            partial(graph_edits.uses, self.words),
+            *(value_edits.attributes, value_edits.constants, *proposers),
+        ]
+        self.proposers = [(each, 1.0) for each in proposers]
+        self.proposers += [(each.places, each.share) for each in VARIATIONS.values()]
         self.max_elements = max(MAX_ELEMENTS, *(MAX_GROWTH * elements(seed) for seed in seeds))
-        self.bases: list[Neighbour] = []
-        self.ignored: list[Iterator[Neighbour]] = []
+        self.seen: set[Hashable] = set(map(_identity, seeds))
+        self.kept: list[Neighbour] = []
+        self.places: dict[Neighbour, list[tuple[Place, float]]] = {}
+        self.tried: Counter[Hashable] = Counter()
+        self.fired: Counter[Hashable] = Counter()
+        self.fresh: Sequence[Hashable] = ()  # the places of the last neighbour's new edits
+        self.feedback = Feedback()
+        self.mishaps: list[str] = []
+        for seed in seeds:
+            self.notice([*seed.op_counts(), *numbers_in(seed)])
+
+    def notice(self, constants: Sequence[Constant]) -> None:
+        """A pass that mentions "gemm" or 4096 is asking for them."""
+        dice, words = self.dice, [x for x in constants if isinstance(x, str)]
+        numbers = [x for x in constants if not isinstance(x, str) and math.isfinite(x)]
+        dice.numbers = list(dict.fromkeys((*dice.numbers, *numbers)))
+        dice.words = list(dict.fromkeys((*dice.words, *words)))
+        self.words.notice(words)
+
+    def hear(self, feedback: Feedback) -> bool:
+        """Whether the pass took a new branch."""
+        for key, function in feedback.functions.items():
+            if key not in self.feedback.functions and P["mention"]:
+                self.notice(function.constants)
+        return self.feedback.add(feedback)
+
+    def learn(self, neighbour: Neighbour, feedback: Feedback | None, *, promising: bool) -> None:
+        """`promising` means that the pass fired and was right, where a fault could have shown."""
+        for key in self.fresh if promising else self.fresh[:1]:
+            self.tried[key] += 1
+            self.fired[key] += promising
+        is_new = feedback is not None and self.hear(feedback) and P["feedback"]
+        small = len(neighbour.draft.steps) <= len(neighbour.seed.steps) + MAX_NEW_OPS
+        small &= 8 * elements(neighbour.graph) < self.max_elements
+        if (
+            small
+            and len(neighbour.edits) < MAX_EDITS
+            and not isinstance(neighbour.edits[-1], Crowd)
+        ):
+            self.kept += [neighbour] * (promising + P["novel"] * is_new)
 
     def __iter__(self) -> Iterator[Neighbour]:
-        singles = interleaved(self._in_turn(seed, self.variations) for seed in self.seeds)
-        # However small the budget is, each kind has its turn before any has a second.
-        first = max(int(self.budget * SINGLES), len({each.kind for each in self.variations}))
-        for neighbour in islice(singles, first):
-            yield neighbour
-            self.bases += [neighbour] * neighbour.promising
-        openings, walks = interleaved(list(self._openings())), self._walks()
-        mixtures = islice(self._mixtures(), self.budget // 20 if self.crowds else 0)
-        yield from interleaved([openings, walks, singles, openings, walks, mixtures])
-        yield from interleaved(self.ignored)
-
-    def _in_turn(self, base: Neighbour, variations: Iterable[Variation]) -> Iterator[Neighbour]:
-        kinds: dict[str, list[Iterator[Neighbour]]] = {}
-        for variation in variations:
-            built = self._built(base, variation, variation(base.draft))
-            stream = self._while_firing(built, variation.weight)
-            kinds.setdefault(variation.kind, []).extend([stream] * variation.weight)
-        return interleaved(interleaved(kinds.values()))
-
-    def _while_firing(self, stream: Iterator[Neighbour], weight: int) -> Iterator[Neighbour]:
-        ignored, rounds = 0, max(3, math.ceil(self.budget * IGNORED_ROUNDS))
-        for neighbour in stream:
-            yield neighbour
-            ignored = 0 if neighbour.fired else ignored + 1
-            if ignored == rounds * weight:
-                self.ignored.append(stream)
-                return
-
-    def _openings(self) -> Iterator[Iterator[Neighbour]]:
-        firsts = {base.variations[0]: base for base in reversed(self.bases)}
-        for first, base in firsts.items():
-            following = [each for each in self.variations if each.name in first.opens]
-            yield from [self._in_turn(base, following)] * (2 if first.kind == "shapes" else 1)
-
-    def _walks(self) -> Iterator[Neighbour]:
-        """Random changes, one on top of another for as long as the pass keeps firing."""
-        lots = [
-            each for each in self.variations for _ in range(1 if each.crowds else each.weight**2)
-        ]
-        base, tries, misses = None, 0, 0
-        while self.bases and misses < 2 * PATIENCE:
-            if base is None or len(base.variations) == MAX_CHANGES or (tries := tries + 1) > 10:
-                base, tries = self._start(), 0
-            variation = lots[self.rng.integers(len(lots))]
-            # Earlier changes are likelier to find a fault, and cheaper to reach.
-            reach = self.rng.geometric(0.12)
-            if variation.crowds:
-                picks = list(islice(variation(base.draft), reach - 1, reach + 10))
+        # However small the budget is, each kind of edit has a turn by itself first.
+        misses, turns = 0, [(seed, each) for each, _ in self.proposers for seed in self.seeds]
+        while (misses := misses + 1) < PATIENCE:
+            found = None
+            with surviving(self.mishaps):
+                found = self._single(*turns[0]) if turns else self._draw()
+            fits = found and elements(found.graph) <= self.max_elements
+            if found and fits and (identity := _identity(found.graph)) not in self.seen:
+                self.seen.add(identity)
+                misses, turns = 0, turns[1:]
+                yield found
             else:
-                changes = list(islice(variation(base.draft), reach))
-                picks = [changes[i] for i in self.rng.permutation(len(changes))[:3]]
-            neighbour = next(self._built(base, variation, picks), None)
-            misses = 0 if neighbour else misses + 1
-            if neighbour:
-                yield neighbour
-                base = neighbour if neighbour.promising else base
+                turns = turns[misses % 10 == 0 :]
+                self.tried.update(self.fresh[:1])
 
-    def _start(self) -> Neighbour:
-        weights = np.array([base.variations[0].weight for base in self.bases], float)
-        return self.bases[self.rng.choice(len(self.bases), p=weights / weights.sum())]
+    def _single(self, seed: Neighbour, propose: Proposer) -> Neighbour | None:
+        if not (places := list(propose(seed.draft))):
+            return None
+        key, draw = self.dice.pick(places)
+        self.fresh, self.dice.place = [key], key
+        return seed.then(draw(seed.draft, self.dice), key)
 
-    def _mixtures(self) -> Iterator[Neighbour]:
-        """Several settings at once, each of which left the pass firing, on other shapes and dtypes.
+    def _draw(self) -> Neighbour | None:
+        dice = self.dice
+        base = dice.pick(self.seeds if not self.kept or dice.chance(P["seed"]) else self.kept)
+        places = self._places(base)
+        rates = [self.fired[x.key] / (self.tried[x.key] + 1) for x, _ in places]
+        # A place that has seldom been tried may yet be a good one.
+        hopes = [
+            share * (P["floor"] + rate + 1 / (self.tried[x.key] + 1))
+            for (x, share), rate in zip(places, rates)
+        ]
+        (focus,) = dice.choices(range(len(places)), hopes)
+        safe = [share * rate ** P["power"] for (_, share), rate in zip(places, rates)]
+        count = dice.randint(0, P["riders"]) if any(safe) else 0
+        riders = set(dice.choices(range(len(places)), safe, k=count) if count else ()) - {focus}
+        self.fresh = [places[at][0].key for at in (focus, *riders)]
+        crowds = dice.chance(P["crowd"]) and rates[focus] > 0
+        found = base
+        for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
+            key, draw = places[at][0]
+            dice.place = key
+            edit = (
+                self._crowd(found.draft, places[at][0])
+                if crowds and at == focus
+                else draw(found.draft, dice)
+            )
+            if (changed := found.then(edit, key)) is None and at == focus:
+                return None
+            found = changed or found
+        return found
 
-        A window's stride, padding and rounding mode go wrong only together, for example.
-        """
-        seed = self.bases[0].seed if self.bases else None
-        bases = [base for base in self.bases if base.seed is seed]
-        choices: dict[str, list[tuple[Neighbour, Callable[[Draft], Draft]]]] = {}
-        for base in bases:
-            if base.setting:
-                choices.setdefault(base.setting[0], []).append((base, base.setting[1]))
-        if seed is None or len(choices) < 2:
-            return iter(())
-        grounds = [seed, *(base for base in bases if base.variations[0].kind in _OF_TYPES)]
+    def _crowd(self, draft: Draft, place: Place) -> Edit | None:
+        """Each version is drawn from the last, so that some are nearly the same."""
+        edits, last = [], draft
+        for _ in range(min(MAX_CROWD, MAX_CROWD_OPS // (len(draft.steps) or 1))):
+            if (edit := place.draw(last, self.dice)) and (version := edited(draft, edit)):
+                edits.append(edit)
+                last = version if edit.kind == "constants" else draft
+        return Crowd.of(edits) if edits else None
 
-        def mixture() -> Neighbour | None:
-            ground = grounds[self.rng.integers(len(grounds))]
-            lots = [each for each in choices.values() if self.rng.random() < 0.6][:MAX_SETTINGS]
-            picked = [each[self.rng.integers(len(each))] for each in lots]
-            draft = ground.draft
-            for _, turn in picked:
-                draft = turn(draft)
-            variations = [single.variations[0] for single, _ in picked]
-            return ground.followed_by(draft, variations, [x.descriptions[0] for x, _ in picked])
+    def _places(self, base: Neighbour) -> list[tuple[Place, float]]:
+        """With their shares. A kind with many places gets more in all, and less for each."""
+        if base not in self.places:
+            found = [(list(propose(base.draft)), share) for propose, share in self.proposers]
+            self.places[base] = [(x, n / math.sqrt(len(xs))) for xs, n in found for x in xs]
+        return self.places[base]
 
-        return self._crowds(seed, "several changes", self._new(mixture() for _ in count()))
 
-    def _built(
-        self, base: Neighbour, variation: Variation, changes: Iterable[Change]
-    ) -> Iterator[Neighbour]:
-        made = (base.changed(variation, change) for change in changes)
-        if not variation.crowds:
-            return self._new(made)
-        # What has run alone has not yet stood beside the program. And what stands in a crowd may
-        # still run alone, to be changed further.
-        return self._crowds(
-            base, f"other {variation.kind}", self._new(made, {_identity(base.graph)})
-        )
-
-    def _new(
-        self, made: Iterable[Neighbour | None], seen: set[Hashable] | None = None
-    ) -> Iterator[Neighbour]:
-        seen, misses = self.seen if seen is None else seen, 0
-        for neighbour in made:
-            if (misses := misses + 1) > PATIENCE:
-                return
-            if neighbour is None or elements(neighbour.graph) > self.max_elements:
-                continue
-            if (identity := _identity(neighbour.graph)) not in seen:
-                seen.add(identity)
-                misses = 0
-                yield neighbour
-
-    def _crowds(self, base: Neighbour, what: str, made: Iterable[Neighbour]) -> Iterator[Neighbour]:
-        """The base stands in the first, so that there is something to be mistaken for."""
-        most, size = MAX_GROWTH * elements(base.graph), crowd_size(base.draft)
-        waiting = (each for each in made if elements(each.graph) <= most)
-        leader = [base.draft]
-        while versions := tuple(islice(waiting, size - len(leader))):
-            draft, leader = side_by_side([*leader, *(each.draft for each in versions)]), []
-            description = f"the pattern occurs several times, with {what}"
-            for crowd in self._new(
-                [base.followed_by(draft, versions[0].variations[-1:], [description])]
-            ):
-                crowd.versions = versions
-                yield crowd
+def _identity(graph: Graph) -> Hashable:
+    return graph.structure, exact_key(graph.attrs)

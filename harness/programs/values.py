@@ -9,7 +9,7 @@ import numpy as np
 
 from opgauge.compiler.ir import Array, DType, Graph, TensorType, Value
 from opgauge.compiler.ir.types import BOOL, float_info, is_float
-from opgauge.harness.programs.knobs import refitted
+from opgauge.harness.programs.settings import refitted
 
 Rng: TypeAlias = np.random.Generator
 # Feeds, each with a description that is empty for ordinary data.
@@ -177,14 +177,16 @@ class Data:
         floats = any(is_float(value.dtype) for value in graph.inputs)
         return [style for style in self.styles if floats or style not in _NOT_FINITE]
 
-    def like(self, graph: Graph, descriptions: Sequence[str]) -> Datasets:
-        """Ordinary data, then data in the styles that were so described."""
+    def like(self, graph: Graph, feeds: Sequence[Array], descriptions: Sequence[str]) -> Datasets:
+        """Ordinary data, then data in the styles that were so described, then the same feeds."""
         for style in self.styles:
             if _describe(style) in ("", *descriptions):
                 yield from ((_describe(style), self.feeds(graph, style, draw)) for draw in (0, 1))
+        if [(x.dtype, x.shape) for x in feeds] == [value.type for value in graph.inputs]:
+            yield " and ".join(descriptions), list(feeds)
 
     def feeds(self, graph: Graph, style: str, draw: int = 0) -> list[Array]:
-        constants = _constants(graph) if style == "tied" else ()
+        constants = numbers_in(graph)[:4] if style == "tied" else ()
         feeds: list[Array] = []
         for position, value in enumerate(graph.inputs):
             echoes = style == "extreme" and position == 1 and value.type == graph.inputs[0].type
@@ -223,14 +225,15 @@ def _describe(style: str) -> str:
     return "" if style == "ordinary" else f"the inputs are {style}"
 
 
-def _constants(graph: Graph) -> tuple[float, ...]:
+def constants_in(graph: Graph) -> list[Array]:
+    """Its literals, constants and attributes that are floats."""
+    found: list[Any] = [x for node in graph.nodes for x in node.inputs if not isinstance(x, Value)]
+    items = (item for node in graph.nodes for item in node.attrs.values())
+    found += [item for item in items if isinstance(item, float | np.ndarray)]
+    return [np.asarray(float(x) if type(x) is int else x) for x in found]
+
+
+def numbers_in(graph: Graph) -> tuple[float, ...]:
     """The graph's own small numbers: thresholds show only on data that hits them."""
-    found: list[Any] = []
-    for node in graph.nodes:
-        found += [x for x in node.inputs if not isinstance(x, Value)]
-        for item in node.attrs.values():
-            if isinstance(item, np.ndarray) and item.size == 1:
-                found.append(item.item())
-            elif isinstance(item, float):
-                found.append(item)
-    return tuple(dict.fromkeys(float(n) for n in found if abs(n) < 1e9))[:4]
+    numbers = (float(x.item()) for x in constants_in(graph) if x.size == 1)
+    return tuple(dict.fromkeys(n for n in numbers if abs(n) < 1e9))

@@ -24,7 +24,7 @@ from opgauge.compiler.ops.attrs import REQUIRED, Kind
 from opgauge.compiler.ops.definition import OPS, Op
 from opgauge.compiler.ops.known import binding, known_so_far
 from opgauge.compiler.ops.memory import check_memory
-from opgauge.compiler.ops.reference import evaluate_node
+from opgauge.compiler.ops.reference import evaluate_node, evaluate_values
 from opgauge.errors import OpgaugeError, UnsupportedError
 
 PREFIX = "onnx."
@@ -73,7 +73,7 @@ def known_data(value: Value) -> Array:
             check_computed(max(x.size for x in step.outputs))
         operands = [data.get(x) if isinstance(x, Value) else x for x in node.inputs]
         with np.errstate(all="ignore"):
-            results = _run(plan, operands) if plan else evaluate_node(node, operands)
+            results = evaluate_values(plan, operands, {}) if plan else evaluate_node(node, operands)
         data.update(zip(node.outputs, results))
     return data[value]
 
@@ -102,16 +102,6 @@ def _needed(node: Node) -> Sequence[Value]:
     return [x for x, own in zip(node.values, plan.inputs) if plan.users[own] or own in plan.outputs]
 
 
-def _run(plan: Graph, arrays: Sequence[Any]) -> list[Array]:
-    """The plan's results. The data of an operand that it does not read may be None."""
-    values: dict[Value, Any] = dict(zip(plan.inputs, arrays))
-    with np.errstate(all="ignore"):
-        for node in plan.nodes:
-            operands = [values[x] if isinstance(x, Value) else x for x in node.inputs]
-            values.update(zip(node.outputs, evaluate_node(node, operands)))
-    return [values[output] for output in plan.outputs]
-
-
 @dataclass(frozen=True)
 class _Application:
     op: "OnnxOp"
@@ -135,12 +125,13 @@ _cached_expansion = lru_cache(maxsize=4096)(_expansion)
 class OnnxOp(Op):
     """One ONNX op type. Its types and its reference are those of its expansion."""
 
-    # The operands that decide a shape, by their position in ONNX's list.
-    operand_kinds: Mapping[int, Kind] = {}
-
     @property
     def op_type(self) -> str:
         return self.name.removeprefix(PREFIX)
+
+    def static_operands(self, attrs: Mapping[str, Any]) -> Mapping[int, Kind]:
+        absent, kinds = attrs.get("absent", ()), self.operand_kinds.items()
+        return {at - sum(x < at for x in absent): kind for at, kind in kinds if at not in absent}
 
     def body(self, operands: list[Any], attrs: dict[str, Any], results: Ints) -> Any:
         """The results at all positions, from ONNX's operands. A known one arrives as an array."""
@@ -174,7 +165,7 @@ class OnnxOp(Op):
         plan = self.expansion(arrays, attrs)
         if len(plan.nodes) > 1:  # the windows of a convolution can dwarf its operands and result
             check_memory([max(plan.users, key=attrgetter("size")).type], self.name)
-        results = _run(plan, arrays)
+        results = evaluate_values(plan, arrays, {})
         return results[0] if len(results) == 1 else results
 
     def decompose(self, *operands: Value, **attrs: Any) -> list[Value]:

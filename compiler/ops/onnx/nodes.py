@@ -154,7 +154,13 @@ class Function(OnnxOp):
         self.operands = tuple(operand.name for operand in schema.inputs)
         self.optional_operands = len(schema.inputs) - schema.min_input
         self.family = PREFIX + "unary" if len(schema.inputs) == len(schema.outputs) == 1 else None
-        declared = [Attr("opset", INTEGER._replace(name="opset"), schema.since_version)]
+        declared = [
+            Attr(
+                "opset",
+                INTEGER._replace(name="opset", draw=lambda dice, old, shapes: old),
+                schema.since_version,
+            )
+        ]
         for name, spec in sorted(schema.attributes.items()):
             if int(spec.type) in _ATTRIBUTE_TYPES:
                 default = attribute_value(spec.default_value) if spec.default_value.name else None

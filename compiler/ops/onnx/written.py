@@ -45,11 +45,11 @@ def _each(normalise: Callable[[Any, int], Any], value: Any, rank: int) -> tuple[
 
 
 # These have the names of our own kinds, but leave an axis negative and a list unsorted.
-AXIS = Kind("axis", _integer)
-AXES = Kind("axes", kinds.INTEGERS.normalise)
-PERMUTATION = Kind("permutation", kinds.INTEGERS.normalise)
+AXIS = kinds.AXIS._replace(normalise=_integer)
+AXES = kinds.AXES._replace(normalise=kinds.INTEGERS.normalise)
+PERMUTATION = kinds.PERMUTATION._replace(normalise=kinds.INTEGERS.normalise)
 FLAG = Kind("flag", _integer, (0, 1))
-NUMBER = Kind("number", _float32)
+NUMBER = kinds.NUMBER._replace(normalise=_float32)
 NUMBERS = Kind("numbers", partial(_each, _float32))
 TEXT = Kind("text", _text)
 TEXTS = Kind("texts", partial(_each, _text))

@@ -1,31 +1,33 @@
-"""Any function from ModelProto to ModelProto, as a pass that the harness can check."""
+"""ONNX as a format whose passes can be checked."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto
 
 from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir.types import is_float
 from opgauge.compiler.onnx.exporter import serialised, to_onnx
 from opgauge.compiler.onnx.upgrading import opset_of
 from opgauge.compiler.onnx.wellformed import wellformed
+from opgauge.compiler.ops import OPS
+from opgauge.compiler.ops.onnx import lookup
+from opgauge.compiler.ops.onnx.definition import PREFIX
 from opgauge.compiler.ops.onnx.protos import DOMAINS, INVALID, array_of
 from opgauge.compiler.passes import Pass
-from opgauge.errors import OpgaugeError, PassError, UnsupportedError, VerifyError
-from opgauge.harness.isolation.workers import TIMEOUT, Died, Raised, Sandbox, describe
-from opgauge.harness.outside.onnx import validity
+from opgauge.errors import OpgaugeError, UnsupportedError, VerifyError
+from opgauge.harness.isolation.workers import TIMEOUT, Died, Raised, Sandbox
+from opgauge.harness.outside.bridge import Bridge, Evidence, Isolated
+from opgauge.harness.outside.onnx import result, validity
+from opgauge.harness.outside.onnx.edits import DEFAULTS, PROPOSERS
 from opgauge.harness.outside.onnx.reproducer import write_reproducer
-from opgauge.harness.outside.onnx.result import Outcome, interface, op_counts, text_of
 from opgauge.harness.outside.onnx.runtime import require_runtime
-
-# What ONNX's optimisers take for granted, since its specification promises no rounding.
-GRANTED = frozenset({"reassociate", "contract", "signed_zeros", "subnormals"})
-MAX_TIMEOUT = 86_400
 
 Optimiser: TypeAlias = Callable[[ModelProto], Any]
 
@@ -41,81 +43,107 @@ def onnx_pass(
     """
     if not callable(fn):
         raise OpgaugeError(f"onnx_pass takes a function from ModelProto to ModelProto, not {fn!r}")
-    if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_TIMEOUT:
-        raise OpgaugeError(f"timeout must be a number of seconds up to a day, not {timeout!r}")
     require_runtime()
-    adapter = Adapter(fn, strict, isolated, timeout)
-    freedoms = frozenset() if strict else GRANTED
-    return Pass(
-        adapter.name, adapter.transform, "An ONNX pass.", freedoms=freedoms, adapter=adapter
-    )
+    call = Isolated(fn, partial(_optimised, fn), timeout=timeout, again=not isolated)
+    return ONNX.make_pass(fn, strict=strict, apply=_Checked(call))
 
 
-def _apply(fn: Optimiser, model: bytes) -> bytes:
-    result = fn(ModelProto.FromString(model))
-    if isinstance(result, tuple) and result:  # some return the model and a status
-        result = result[0]
-    if not isinstance(result, ModelProto):
-        raise TypeError(f"it must return a ModelProto, not a {type(result).__name__}")
-    return serialised(result)
+def _optimised(fn: Optimiser, model: bytes) -> bytes:
+    returned = fn(ModelProto.FromString(model))
+    if isinstance(returned, tuple) and returned:  # some return the model and a status
+        returned = returned[0]
+    if not isinstance(returned, ModelProto):
+        raise TypeError(f"it must return a ModelProto, not a {type(returned).__name__}")
+    return serialised(returned)
 
 
-class Adapter:
-    """What the harness needs to know about an ONNX pass."""
+class _Checked:
+    """Nothing in this process reads what a pass returned before ONNX's checker has passed it."""
 
-    variations: Sequence[Any] = ()
-    accepts = staticmethod(validity.runs)
-    defines = staticmethod(validity.defines)
+    def __init__(self, call: Isolated[bytes]) -> None:
+        self.call = call
 
-    def __init__(self, fn: Optimiser, strict: bool, isolated: bool, timeout: float) -> None:
-        self.fn, self.strict, self.isolated = fn, strict, isolated
-        self.name: str = getattr(getattr(fn, "func", fn), "__name__", type(fn).__name__)
-        self.sandbox = Sandbox(partial(_apply, fn), timeout)
-
-    def op_counts(self, graph: Graph) -> Counter[str]:
-        return op_counts(to_onnx(graph))
-
-    def run(self, graph: Graph) -> Outcome:
-        before = to_onnx(graph)
-        data, problem = self._optimise(serialised(before)), f"{self.name} returned an invalid model"
+    def __call__(self, model: ModelProto) -> ModelProto:
+        given = serialised(model)
+        if (data := self.call(given)) == given:
+            return model
+        problem = f"{self.call.name} returned an invalid model"
         try:
             if report := _judge_apart(data):
                 raise VerifyError(f"{problem}: {report}")
         except (Raised, Died) as error:
             raise VerifyError(f"{problem}, on which ONNX's checker fails: {error}") from None
-        after = ModelProto.FromString(data)
+        return onnx.load_from_string(data)
+
+
+class OnnxBridge(Bridge[ModelProto]):
+    name = "ONNX"
+    # Its specification promises no rounding.
+    freedoms = frozenset({"reassociate", "contract", "signed_zeros", "subnormals"})
+    proposers = PROPOSERS
+    text, key = staticmethod(result.text_of), staticmethod(result.structure)
+    defines = staticmethod(validity.defines)
+    _last: tuple[Graph, ModelProto] | None = None
+
+    def export(self, graph: Graph) -> ModelProto:
+        """One graph is exported several times in a row, and a pass gets only a copy."""
+        if self._last is None or self._last[0] is not graph:
+            self._last = graph, to_onnx(graph)
+        return self._last[1]
+
+    def load(self, model: ModelProto, graph: Graph) -> result.Result:
+        before = self.export(graph)
         try:
-            return Outcome(graph, before, after, *interface(graph, before, after))
+            return result.Result(graph, before, model, *result.interface(graph, before, model))
         except VerifyError as error:
-            raise VerifyError(f"{problem}: {error}\n\n{text_of(after)}") from None
+            problem = f"it returned an invalid model: {error}"
+            raise VerifyError(f"{problem}\n\n{self.text(model)}") from None
 
-    def _optimise(self, model: bytes) -> bytes:
-        try:
-            result: bytes = self.sandbox(model)
-        except Died as error:
-            raise PassError(f"{self.name} crashed: {error}") from None
-        except Raised as error:
-            if self.isolated:
-                raise PassError(f"{self.name} raised {error}") from None
-        try:
-            return result if self.isolated else _apply(self.fn, model)
-        except (Exception, SystemExit) as error:
-            raise PassError(f"{self.name} raised {describe(error)}") from error
+    def read(self, model: ModelProto, graph: Graph) -> Graph:
+        found = self.load(model, graph).read(validity.bound_inputs(graph))
+        return found.replace(inputs=graph.inputs)
 
-    def transform(self, graph: Graph) -> Graph:
-        result = self.run(graph).read(validity.bound_inputs(graph))
-        return result.replace(inputs=graph.inputs)
+    def op_counts(self, model: ModelProto) -> Counter[str]:
+        return result.op_counts(model)
 
-    def reproducer(
-        self, graph: Graph, feeds: Sequence[Array], expected: Sequence[Array], directory: Path
-    ) -> Path:
-        try:
-            actual = self.run(graph)(*feeds)
-        except OpgaugeError:
-            actual = None
-        named = {graph.names[x]: feed for x, feed in zip(graph.inputs, feeds)}
-        model, seconds = to_onnx(graph), self.sandbox.patience
-        return write_reproducer(self.fn, model, named, expected, actual, directory, seconds)
+    def accepts(self, graph: Graph) -> bool:
+        return super().accepts(graph) and validity.runs(graph, self.export(graph))
+
+    def allowances(self, model: ModelProto, graph: Graph) -> frozenset[str]:
+        return frozenset({"approximate"} if result.is_inexact(model, graph) else ())
+
+    def is_corner(self, graph: Graph, feeds: Sequence[Array] | None) -> bool:
+        """NaN, infinite or empty data, or an initializer that a feed overrides."""
+        constants = [node.attrs["value"] for node in graph.nodes if node.op == "constant"]
+        floats = [array for array in constants if is_float(array.dtype)]
+        if graph.attrs.get(DEFAULTS) or not all(x.size for x in (*graph.inputs, *floats)):
+            return True
+        return not all(np.isfinite(array).all() for array in (*floats, *(feeds or ())))
+
+    def ops(self) -> Sequence[str]:
+        return _ops()
+
+    def cause(self, graph: Graph) -> Iterable[str]:
+        return {name.removeprefix(PREFIX) for name in super().cause(graph)}
+
+    def reproducer(self, evidence: Evidence, folder: Path) -> Path:
+        calls = [item.apply for item in evidence.passes]
+        limits = [x.call.sandbox.patience for x in calls if isinstance(x, _Checked)]
+        return write_reproducer(
+            evidence, self.export(evidence.graph), folder, sum(limits) or TIMEOUT
+        )
+
+
+ONNX = OnnxBridge()
+
+
+@cache
+def _ops() -> list[str]:
+    """All of them at once, so that a search does not depend on which were used before it."""
+    for schema in onnx.defs.get_all_schemas():
+        if schema.domain in DOMAINS:
+            lookup(PREFIX + schema.name)
+    return sorted(name for name in OPS if name.startswith(PREFIX))
 
 
 def _judge(data: bytes) -> str:
@@ -129,7 +157,7 @@ def _judge(data: bytes) -> str:
             with suppress(UnsupportedError):
                 array_of(tensor)  # the checker passes data that is too long, or in another file
     except (*INVALID, OpgaugeError) as error:
-        return f"{str(error).strip()}\n\n{text_of(model)}"
+        return f"{str(error).strip()}\n\n{result.text_of(model)}"
     return ""
 
 

@@ -17,7 +17,7 @@ from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx.nodes import lacking
 from opgauge.compiler.ops.onnx.protos import ELEMENT_TYPES
-from opgauge.compiler.ops.reference import evaluate
+from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.errors import OpgaugeError, VerifyError
 from opgauge.harness.isolation.workers import Died, Raised
 from opgauge.harness.outside.onnx.runtime import run_apart
@@ -26,7 +26,7 @@ MAX_TEXT = 20_000
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Result:
     """What a pass returned. It runs on our reference, or else on ONNX Runtime, unoptimised."""
 
     graph: Graph
@@ -34,24 +34,6 @@ class Outcome:
     after: ModelProto
     inputs: dict[str, Value]
     order: list[int]
-
-    @cached_property
-    def changed(self) -> bool:
-        return _structure(self.before) != _structure(self.after)
-
-    @property
-    def op_counts(self) -> Counter[str]:
-        return op_counts(self.after)
-
-    @property
-    def text(self) -> str:
-        return text_of(self.after)
-
-    @cached_property
-    def freedoms(self) -> frozenset[str]:
-        """What is not the pass's doing: the runtime's kernels, or a default that is inexact."""
-        inexact = lacking(self.after.graph.node) or any(map(_has_loose_default, self.graph.nodes))
-        return frozenset({"approximate"} if inexact else ())
 
     def read(self, data: dict[Value, Array]) -> Graph:
         result = read_model(wellformed(self.after), self.inputs, data)
@@ -72,7 +54,7 @@ class Outcome:
         try:
             result = self._static or self.read(data)
             return evaluate(result, [data[x] for x in result.inputs])
-        except (OpgaugeError, IndexError):
+        except (OpgaugeError, *DATA_ERRORS):
             pass  # we lack something or find it invalid, and the runtime has the last word
         try:
             return self._on_runtime(data)
@@ -100,6 +82,11 @@ class Outcome:
         return old == new
 
 
+def is_inexact(model: ModelProto, graph: Graph) -> bool:
+    """Whether the runtime's kernels run it, or it rests on a default that is not exact."""
+    return bool(lacking(model.graph.node)) or any(map(_has_loose_default, graph.nodes))
+
+
 def _has_loose_default(node: Node) -> bool:
     """In float64 it shows whether a default of 1e-5 is read as that, or as the nearest float32."""
     left_out = (attr.default for attr in OPS[node.op].attrs if attr.name not in node.attrs)
@@ -124,7 +111,7 @@ def text_of(model: ModelProto) -> str:
         return summary
 
 
-def _structure(model: ModelProto) -> Hashable:
+def structure(model: ModelProto) -> Hashable:
     """What a model computes and how, whatever the names of its values and its order of nodes."""
     keys: dict[str, Hashable] = {info.name: info.name for info in model.graph.input}
     for tensor in model.graph.initializer:

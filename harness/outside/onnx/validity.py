@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import ModelProto
 
 from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ir.types import F64, is_float, is_integer
-from opgauge.compiler.onnx.exporter import serialised, to_onnx
+from opgauge.compiler.onnx.exporter import serialised
 from opgauge.compiler.ops.onnx.definition import PREFIX
 from opgauge.compiler.ops.onnx.reduction import FOLDS
-from opgauge.compiler.ops.reference import evaluate, evaluate_all, evaluate_node
+from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate, evaluate_all, evaluate_node
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.workers import Died, Raised
 from opgauge.harness.outside.onnx.runtime import run_apart
@@ -27,7 +28,7 @@ def defines(graph: Graph, feeds: Sequence[Array]) -> bool:
         return True
     try:
         values = evaluate_all(graph, feeds)
-    except IndexError:
+    except DATA_ERRORS:
         return False
     with np.errstate(all="ignore"):
         return not any(_undefined(n, [values[x] for x in n.values]) for n in graph.nodes)
@@ -68,7 +69,7 @@ def _writes_twice(node: Node, operands: Sequence[Array]) -> bool:
     return bool(marked.sum() < updates.size)
 
 
-def runs(graph: Graph) -> bool:
+def runs(graph: Graph, model: ModelProto) -> bool:
     """Whether the graph is valid ONNX, and ONNX Runtime reads it as we do.
 
     The checker alone passes many models that no runtime can run.
@@ -76,11 +77,10 @@ def runs(graph: Graph) -> bool:
     if any(node.attrs.get("epsilon", 0) < 0 for node in graph.nodes):
         return False  # no schema forbids it, but it has no meaning
     try:
-        model = serialised(to_onnx(graph))
         feeds = next((f for f in (_probe(graph, 1), _probe(graph, 0)) if defines(graph, f)), None)
         if feeds is None:
             return False
-        theirs = run_apart(model, {graph.names[x]: feed for x, feed in zip(graph.inputs, feeds)})
+        theirs = run_apart(serialised(model), dict(zip(map(graph.names.get, graph.inputs), feeds)))
     except (OpgaugeError, Raised, Died):
         return False
     return all(map(_roughly_equal, evaluate(graph, feeds), theirs))

@@ -1,0 +1,364 @@
+"""Passes as a subject: ours, other people's, or any chain of both."""
+
+from __future__ import annotations
+
+import traceback
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from opgauge.compiler.ir import Array, Graph, TensorType, Value
+from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate_values
+from opgauge.compiler.passes import Pass, apply_passes
+from opgauge.compiler.patterns import recording
+from opgauge.compiler.runtime import Target
+from opgauge.errors import (
+    OpgaugeError,
+    PassCrash,
+    PassError,
+    TypeChange,
+    UnsupportedError,
+    VerifyError,
+)
+from opgauge.harness.engine import contract, subject
+from opgauge.harness.engine.stages import Foreign, Native, Stage
+from opgauge.harness.engine.subject import (
+    Blame,
+    Call,
+    Fault,
+    Judgement,
+    RefusedData,
+    Run,
+    Subject,
+    Tolerance,
+)
+from opgauge.harness.isolation.cpu_limit import VARIABLE, OutOfTime, allowed_seconds, within
+from opgauge.harness.oracle import Expectation
+from opgauge.harness.outside.bridge import Bridge, Evidence, ForeignPass
+from opgauge.harness.pass_sources import spelling, target_spelling
+from opgauge.harness.programs.feedback import Watcher, collected, collecting, is_installed
+
+# The rewrites that the passes may make in all. A rule may push each op through all the others.
+MAX_FIRINGS = 2500
+# Each is told of every run, with its feedback. Mutation listens here.
+LISTENERS: list[Callable[[PassRun], None]] = []
+
+
+@dataclass(frozen=True, eq=False)
+class PassRun(Run):
+    subject: Passes
+    result: Stage | None = None
+    # Only a foreign pass that did something has a say in how the result is judged.
+    foreign: tuple[ForeignPass, ...] = ()
+
+    @property
+    def after(self) -> Graph | None:
+        return self.result.graph if isinstance(self.result, Native) else None
+
+    @property
+    def tolerance(self) -> Tolerance:
+        runner = self.result.allowances if self.result else ()
+        return self.subject.tolerance.allowing(runner, *(item.freedoms for item in self.foreign))
+
+    @cached_property
+    def only_kernels(self) -> bool:
+        """Whether the passes changed how the ops run, and no op. The reference cannot show that."""
+        if not self.changed or self.after is None or self.after.structure != self.before.structure:
+            return False
+        return contract.kernel_plan(self.after) != contract.kernel_plan(self.before)
+
+    @cached_property
+    def counts(self) -> tuple[Counter[str], Counter[str]]:
+        """Before and after, under the names that the passes know."""
+        bridge = self.result.bridge if isinstance(self.result, Foreign) else None
+        bridge = bridge or (None if self.changed else self.subject.bridge)
+        old = bridge.op_counts(bridge.export(self.before)) if bridge else self.before.op_counts()
+        return old, self.op_counts if self.changed and self.result else old
+
+    @cached_property
+    def unchanged(self) -> Native:
+        return Native(self.before, self.subject.target)
+
+    def on(self, target: Target) -> PassRun:
+        assert self.after is not None
+        return replace(
+            self, subject=self.subject.replace(target=target), result=Native(self.after, target)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Passes(Subject):
+    tested: tuple[Pass, ...]
+    base: tuple[Pass, ...] = ()
+    target: Target | None = None  # where results run, if not on the reference
+    may_repeat_work: bool = False
+    on_neighbours: bool = False  # then a foreign pass is spared what its format does not accept
+
+    @property
+    def label(self) -> str:
+        return " + ".join(item.name for item in self.tested)
+
+    @cached_property
+    def foreign(self) -> list[ForeignPass]:
+        return [item for item in self.tested if isinstance(item, ForeignPass)]
+
+    @property
+    def bridge(self) -> Bridge[Any] | None:
+        """The format of the passes, if they are all foreign."""
+        return self.foreign[0].bridge if len(self.foreign) == len(self.tested) else None
+
+    def after_base(self, graph: Graph, *, check: bool = False) -> Graph:
+        stage: Stage = Native(graph)
+        for item in self.base:
+            stage = _advanced(stage, item, check)
+        return stage.graph
+
+    def prepared(self, graph: Graph) -> Graph | None:
+        try:
+            before = self.after_base(graph)
+        except (Exception, SystemExit, OutOfTime):  # a base pass has tests of its own
+            return None
+        return before if self.bridge is None or self.bridge.accepts(before) else None
+
+    def run(self, before: Graph, limit: int | None = None, *, observed: bool = False) -> PassRun:
+        """At most `limit` rules fire."""
+        most = MAX_FIRINGS + len(before.nodes) * (20 + len(before.nodes))
+        stage: Stage = Native(before)
+        fault, foreign = None, list[ForeignPass]()
+        # Past the limit no rule fires, which ends a loop that waits for a fixed point.
+        rewrites = recording(most if limit is None else limit)
+        with rewrites as log, collecting(observed or bool(LISTENERS)) as feedback:
+            try:
+                for item in self.tested:
+                    if not self._spares(item, stage):
+                        last, stage = stage, _advanced(stage, item, True)
+                        foreign += (
+                            [item] if isinstance(item, ForeignPass) and stage is not last else []
+                        )
+            except UnsupportedError:
+                raise
+            except (Exception, SystemExit, OutOfTime) as error:
+                fault = _fault_of(error, log.running, before)
+                foreign += [item] if isinstance(item, ForeignPass) else []
+        if len(log.firings) >= most:
+            rules = ", ".join(sorted({firing.rule for firing in log.firings[-100:]}))
+            problem = f"after {most} rewrites, these rules still fire: {rules}"
+            fault = Fault(subject.ENDLESS, f"{problem}; make one decline the others' results")
+        result = None if fault else stage
+        changed = not isinstance(result, Native) or contract.differ(before, result.graph)
+        if isinstance(result, Native):
+            fault, result = self._breach(before, result.graph), Native(result.graph, self.target)
+        run = PassRun(
+            self, before, result, changed or bool(fault), fault, feedback, log, tuple(foreign)
+        )
+        for listener in LISTENERS:
+            listener(run)
+        return run
+
+    def _spares(self, item: Pass, stage: Stage) -> bool:
+        if not self.on_neighbours or self.bridge or not isinstance(item, ForeignPass):
+            return False
+        return isinstance(stage, Native) and not item.bridge.accepts(stage.graph)
+
+    def _breach(self, before: Graph, after: Graph) -> Fault | None:
+        if after is before:
+            return None
+        if problem := contract.renamed_inputs(before, after):
+            return Fault(subject.RENAMED, problem)
+        problem = None if self.may_repeat_work else contract.repeated_work(before, after)
+        return Fault(subject.REPEATED, problem) if problem else None
+
+    def check(self, run: Run, feeds: Sequence[Array]) -> Judgement:
+        assert isinstance(run, PassRun)
+        if not run.changed:
+            return Judgement()
+        if not all(item.bridge.defines(run.before, feeds) for item in run.foreign):
+            raise RefusedData("the result is undefined")
+        known: dict[Value, Array] = {}  # so that the ops which a pass left alone run only once
+        try:
+            expected = evaluate_values(run.before, feeds, known)
+        except DATA_ERRORS as error:
+            raise RefusedData(error) from None
+        if run.fault:  # only now is the graph known to be a program that means something
+            return Judgement(run.fault)
+        try:
+            if run.after is not None and self.target is None:
+                actual = evaluate_values(run.after, feeds, known)
+            else:
+                actual = [np.asarray(result) for result in run(*feeds)]
+        except UnsupportedError:
+            raise
+        except AssertionError as error:
+            return Judgement(Fault(subject.MISBEHAVES, str(error)))
+        except Exception as error:
+            return Judgement(Fault(subject.DOES_NOT_RUN, f"{type(error).__name__}: {error}"))
+        old, new = ([TensorType(x.dtype, x.shape) for x in side] for side in (expected, actual))
+        if old != new:
+            texts = [", ".join(map(str, side)) for side in (old, new)]
+            return Judgement(
+                Fault(subject.WRONG_TYPE, "the outputs were {}, and are now {}".format(*texts))
+            )
+        # Most rewrites change no bit, and then there is nothing for the oracle to weigh.
+        if all(a.tobytes() == b.tobytes() for a, b in zip(expected, actual)):
+            return Judgement()
+        expectation, tolerance = Expectation(run.before, feeds), run.tolerance
+        # A target's exp and sums are not NumPy's to the bit, so it is measured from itself.
+        against = run.unchanged(*feeds) if self.target and tolerance.is_explicit else None
+        verdict = tolerance.judge(expectation, actual, against)
+        if verdict.ok and self.target and tolerance.all_equal:
+            verdict = tolerance.computed.judge(expectation, actual)
+        return Judgement.of(verdict)
+
+    def unstable(self, run: PassRun) -> Fault | None:
+        again = self.run(run.before)
+        if run.after is not None and again.after is not None and not run.foreign:
+            same = not contract.differ(run.after, again.after)
+        else:  # a foreign tool may make up new names each time
+            same = (bool(again.fault), again.changed) == (bool(run.fault), run.changed)
+        second = again.fault.problem if again.fault else again.text
+        problem = f"a second run on the same graph gave\n{second}"
+        return None if same else Fault(subject.UNSTABLE, problem)
+
+    def baseline(self, run: Run) -> PassRun | None:
+        assert isinstance(run, PassRun)
+        stage: Stage = run.unchanged
+        if isinstance(run.result, Foreign):
+            bridge = run.result.bridge
+            model = bridge.export(run.before)
+            stage = Foreign(bridge, model, run.before, bridge.load(model, run.before))
+        elif self.target is None:
+            return None
+        return PassRun(self, run.before, stage, foreign=run.foreign)
+
+    def culprit(self, run: Run, feeds: Sequence[Array], fault: Fault) -> Blame:
+        """The first pass, and in it the one rule application, that breaks the graph."""
+        if fault.kind == subject.UNSTABLE or fault.dear:
+            return Blame(run, fault, f"pass {self.label}")
+        guilty, earlier = self, 0  # how many rules fired in the passes that are innocent
+        for count in range(1, len(self.tested)):
+            first = self.replace(tested=self.tested[:count]).run(run.before)
+            if found := first.check(feeds).fault:
+                guilty, run, fault = first.subject, first, found
+                break
+            earlier = len(first.log.firings)
+        name, firings = guilty.tested[-1].name, run.log.firings
+
+        def fails(limit: int) -> bool:
+            return guilty.run(run.before, limit).check(feeds).fault is not None
+
+        rule, where = fault.rule, ""
+        if rule is None and len(firings) > earlier and not fails(earlier):
+            # With one firing fewer than this the graph is right.
+            at = bisect_left(range(earlier + 1, len(firings)), True, key=fails)
+            rule, node = firings[earlier + at]
+            what = f"the {node.op} %{node.output.name}" if node.output.name else f"a new {node.op}"
+            where = f"rewrite {at + 1} of {len(firings) - earlier}, {rule} on {what}"
+        culprit = f"rule {rule}" + f" in pass {name}" * (rule != name) if rule else f"pass {name}"
+        return Blame(run, fault, culprit, where)
+
+    def simpler(self, graph: Graph, run: Run) -> Iterator[tuple[Subject, Graph]]:
+        if any(item.requires for item in self.tested):
+            return
+        if self.base:  # the fault may need only a part of what they made, or none of it
+            yield from ((self.replace(base=()), each) for each in (graph, run.before))
+        for at in range(len(self.tested) - 1):
+            yield self.replace(tested=self.tested[:at] + self.tested[at + 1 :]), graph
+
+    def is_note(self, run: Run, feeds: Sequence[Array], fault: Fault) -> bool:
+        blamed, data = self.tested[-1], feeds if fault.kind == subject.WRONG_VALUES else None
+        lenient = isinstance(blamed, ForeignPass) and not blamed.strict
+        return lenient and self.foreign[-1].bridge.is_corner(run.before, data)
+
+    def signs(self, run: Run) -> Iterable[str]:
+        blamed = self.tested[-1]
+        return blamed.bridge.cause(run.before) if isinstance(blamed, ForeignPass) else ()
+
+    @property
+    def shrink_trials(self) -> int:
+        return 400 if self.target is None else 12 if self.target.slow else 60
+
+    def call(self, graph: Graph, run: Run, fault: Fault) -> Call | None:
+        assert isinstance(run, PassRun)
+        keywords = self.tolerance.keywords()
+        keywords |= {"target": target_spelling(self.target)} if self.target else {}
+        if passes := self.spelled():
+            return Call("replay", {"GRAPH": graph}, passes | keywords)
+        if run.after is None or fault.kind == subject.UNSTABLE or fault.dear:
+            return None
+        remark = " The pass cannot be imported, so the file holds the graph that it returned."
+        keywords = {"test_passes": "[lambda graph: parse(RETURNED)]", **keywords}
+        return Call("replay", {"GRAPH": run.before, "RETURNED": run.after}, keywords, remark)
+
+    def spelled(self) -> dict[str, str] | None:
+        """The passes as keywords of a check, or None if one of them cannot be imported."""
+        groups = {"test_passes": self.tested, "base_passes": self.base}
+        texts = {key: [spelling(item) or "" for item in passes] for key, passes in groups.items()}
+        if any("" in each for each in texts.values()):
+            return None
+        return {key: f"[{', '.join(each)}]" for key, each in texts.items() if each}
+
+    def script(self, run: Run, feeds: Sequence[Array], folder: Path) -> Path | None:
+        if not self.bridge or any(item.bridge is not self.bridge for item in self.foreign):
+            return None
+        expected, actual = evaluate_values(run.before, feeds, {}), None
+        with suppress(OpgaugeError, AssertionError):
+            actual = run(*feeds)
+        return self.bridge.reproducer(
+            Evidence(self.foreign, run.before, feeds, expected, actual), folder
+        )
+
+
+def _advanced(stage: Stage, item: Pass, check: bool) -> Stage:
+    """The program after one more pass. If that did nothing, it stays in the form that it had."""
+    if not isinstance(item, ForeignPass):
+        graph = stage.graph
+        item = item if collected() is None else _watched(item)
+        with within(allowed_seconds(len(graph.nodes))):
+            after = apply_passes(graph, [item], check=check)
+        stays = isinstance(stage, Foreign) and not contract.differ(graph, after)
+        return stage if stays else Native(after)
+    bridge = item.bridge
+    if isinstance(stage, Foreign) and stage.bridge is bridge:
+        source, model = stage.source, stage.model
+    else:
+        source, model = stage.graph, bridge.export(stage.graph)
+    key = bridge.key(model)
+    runner = bridge.load(model := item.apply(model), source)
+    return stage if bridge.key(model) == key else Foreign(bridge, model, source, runner)
+
+
+_WATCHED: WeakKeyDictionary[Pass, Pass] = WeakKeyDictionary()
+
+
+def _watched(item: Pass) -> Pass:
+    if item not in _WATCHED:
+        watcher = (
+            Watcher(rule.function for rule in item.rules)
+            if item.rules
+            else Watcher([item.transform])
+        )
+        _WATCHED[item] = replace(item, transform=partial(watcher.call, item.transform))
+    return _WATCHED[item]
+
+
+def _fault_of(error: BaseException, rule: str | None, graph: Graph) -> Fault:
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [x for x in frames if not is_installed(x.filename)] or frames
+    place = f"\n  at {own[-1].filename}:{own[-1].lineno}, in {own[-1].name}"
+    if isinstance(error, OutOfTime):
+        seconds = allowed_seconds(len(graph.nodes))
+        problem = f"it still ran after {seconds:g} s of CPU time; {VARIABLE} sets the limit"
+        return Fault(subject.TOO_SLOW, problem + place, rule)
+    kinds = (PassCrash, subject.CRASH), (TypeChange, subject.WRONG_TYPE)
+    for known, kind in (*kinds, (PassError | VerifyError, subject.INVALID)):
+        if isinstance(error, known):
+            return Fault(kind, str(error), rule)
+    return Fault(subject.CRASH, f"{type(error).__name__}: {error}{place}", rule)

@@ -1,0 +1,197 @@
+"""All that the engine knows of a format, and of a pass that works on one."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.passes import Pass
+from opgauge.errors import OpgaugeError, PassCrash, UnsupportedError
+from opgauge.harness.isolation.workers import Died, Raised, Sandbox, describe
+from opgauge.harness.programs.edits import Proposer
+from opgauge.harness.programs.feedback import Feedback, Watcher, collected, collecting
+
+Model = TypeVar("Model")
+Runner = Callable[..., Sequence[Array]]
+MAX_TIMEOUT = 86_400
+
+
+class Evidence(NamedTuple):
+    """A shrunk failure. `actual` is None if the passes gave nothing that runs."""
+
+    passes: Sequence["ForeignPass"]
+    graph: Graph
+    feeds: Sequence[Array]
+    expected: Sequence[Array]
+    actual: Sequence[Array] | None
+
+
+class Bridge(ABC, Generic[Model]):
+    """A format of models. Only `export` and `load` must be written; `make_pass` then gives passes
+    that every check takes."""
+
+    name = "the tool"
+    # What passes of this format take for granted, unless they are checked strictly.
+    freedoms: frozenset[str] = frozenset()
+    # Changes that only this format can show, such as a size that is not known.
+    proposers: Sequence[Proposer] = ()
+
+    @abstractmethod
+    def export(self, graph: Graph) -> Model:
+        """A model that a pass may be given. Raises UnsupportedError if there is none."""
+
+    @abstractmethod
+    def load(self, model: Model, graph: Graph) -> Runner:
+        """A function from the feeds of `graph` to its outputs, for what passes made of its model.
+
+        Raises VerifyError if the model is invalid. The function may raise AssertionError for what
+        is wrong besides its values, and UnsupportedError if it cannot be judged.
+        """
+
+    def read(self, model: Model, graph: Graph) -> Graph:
+        """The model as a graph with the inputs of `graph`. A pass of another format needs this."""
+        raise UnsupportedError(f"a model of {self.name} cannot be read back as a graph")
+
+    def text(self, model: Model) -> str:
+        return str(model)
+
+    def key(self, model: Model) -> Hashable:
+        """Equal for two models if a pass that made one of the other has not fired."""
+        return self.text(model)
+
+    def op_counts(self, model: Model) -> Counter[str]:
+        """What `pass_diff` counts."""
+        return Counter()
+
+    def accepts(self, graph: Graph) -> bool:
+        """Whether a neighbour is valid in this format, so that a pass must answer for it."""
+        try:
+            self.export(graph)
+        except UnsupportedError:
+            return False
+        return True
+
+    def defines(self, graph: Graph, feeds: Sequence[Array]) -> bool:
+        """Whether the format says what the graph gives for these feeds."""
+        return True
+
+    def allowances(self, model: Model, graph: Graph) -> frozenset[str]:
+        """The freedoms of whatever runs the model, which are not the pass's doing."""
+        return frozenset()
+
+    def is_corner(self, graph: Graph, feeds: Sequence[Array] | None) -> bool:
+        """Whether this is a case that the format's passes often do not promise to handle, so that
+        a fault is only a note. There are no `feeds` if the fault shows on any."""
+        return False
+
+    def ops(self) -> Sequence[str]:
+        """The names of the format's own ops that neighbours may insert."""
+        return ()
+
+    def cause(self, graph: Graph) -> Iterable[str]:
+        """What tells this shrunk program's fault from others of the same pass."""
+        return graph.op_counts().keys() - {"constant"}
+
+    def reproducer(self, evidence: Evidence, folder: Path) -> Path | None:
+        """Writes a script that fails for as long as the fault is there, and needs no opgauge.
+
+        With None, the reproducer is a test that imports the pass.
+        """
+        return None
+
+    def make_pass(
+        self,
+        function: Callable[[Any], Any],
+        *,
+        strict: bool = False,
+        apply: Callable[[Model], Model] | None = None,
+    ) -> "ForeignPass":
+        """A pass from a function of models. If it must be called in a special way, `apply` does."""
+        if not callable(function):
+            raise OpgaugeError(f"a pass takes a function of a model, not {function!r}")
+        name = name_of(function)
+
+        def transform(graph: Graph) -> Graph:
+            model = made.apply(self.export(graph))
+            self.load(model, graph)
+            return self.read(model, graph)
+
+        made = ForeignPass(
+            name,
+            transform,
+            f"A pass for {self.name}.",
+            freedoms=frozenset() if strict else self.freedoms,
+            bridge=self,
+            function=function,
+            apply=apply or partial(Watcher([function]).call, partial(_call, name, function)),
+            strict=strict,
+        )
+        return made
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ForeignPass(Pass):
+    """`function` is as the user wrote it. `apply` calls it, and raises PassCrash if it fails."""
+
+    bridge: Bridge[Any]
+    function: Callable[[Any], Any]
+    apply: Callable[[Any], Any] = field(repr=False)
+    strict: bool = False
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+
+
+def _call(name: str, function: Callable[[Model], Model], model: Model) -> Model:
+    try:
+        return function(model)
+    except UnsupportedError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise PassCrash(f"{name} raised {describe(error)}") from error
+
+
+class Isolated(Generic[Model]):
+    """Calls a pass in a child process, on models that can be pickled, and brings back feedback.
+
+    With `again`, the call is then made here too, where debuggers and mocks work.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        call: Callable[[Model], Model],
+        *,
+        timeout: float,
+        again: bool = False,
+    ) -> None:
+        if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_TIMEOUT:
+            raise OpgaugeError(f"timeout must be a number of seconds up to a day, not {timeout!r}")
+        self.name, self.call, self.again = name_of(function), call, again
+        self.sandbox = Sandbox(partial(_observed, Watcher([function]), call), timeout)
+
+    def __call__(self, model: Model) -> Model:
+        feedback = collected()
+        try:
+            result, seen = self.sandbox(model, feedback is not None)
+        except Died as error:
+            raise PassCrash(f"{self.name} crashed: {error}") from None
+        except Raised as error:
+            if not self.again:
+                raise PassCrash(f"{self.name} raised {error}") from None
+        else:
+            if feedback is not None:
+                feedback.add(seen)
+        return _call(self.name, self.call, model) if self.again else result
+
+
+def _observed(
+    watcher: Watcher, call: Callable[[Model], Model], model: Model, wanted: bool
+) -> tuple[Model, Feedback]:
+    with collecting(wanted) as feedback:
+        return watcher.call(call, model), feedback

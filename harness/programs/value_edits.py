@@ -1,0 +1,259 @@
+"""Where attributes, numbers and types can be redrawn, and the drawing of them."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opgauge.compiler.ir import Array, DType, Shape, TensorType
+from opgauge.compiler.ir.types import DTYPES, float_info, is_float
+from opgauge.compiler.ir.values import exact_key
+from opgauge.compiler.ops import candidates
+from opgauge.compiler.ops.attrs import REQUIRED
+from opgauge.compiler.ops.candidates import Dice, replaced
+from opgauge.harness.programs.draft import Draft
+from opgauge.harness.programs.edits import Edit, Place, Redraw, Retype
+from opgauge.harness.programs.repair import all_sizes
+from opgauge.harness.programs.settings import (
+    LEFT_OUT,
+    Setting,
+    operand_shapes,
+    refitted,
+    setting_at,
+    settings,
+    settings_of,
+    show,
+)
+from opgauge.harness.programs.values import STYLES, drawn
+
+MAX_RANK = 5
+# How often all the attributes of an op are drawn, in search of a result of the same type.
+TRIES_TOGETHER = 30
+_KINDS = {"number": "constants", "array": "constants", "dtype": "dtypes"}
+
+
+def attributes(draft: Draft) -> Iterator[Place]:
+    for step in draft.steps:
+        own = [x for x in settings_of(draft, step) if x.kind.name not in _KINDS]
+        yield from map(_place, own)
+        if len(own) > 1:
+            yield Place((step.name, "together"), partial(_together, step.name))
+
+
+def constants(draft: Draft) -> Iterator[Place]:
+    yield from map(_place, settings(draft, "number", "array"))
+    if len(settings(draft, "array")) > 1:
+        yield Place("constants", _all_arrays)
+
+
+def dtypes(draft: Draft) -> Iterator[Place]:
+    yield Place("dtypes", _every_dtype)
+    yield from (_place(x) for x in settings(draft, "dtype") if x.step.operands)
+    for name in draft.leaves if len(draft.leaves) > 1 else ():
+        yield Place((name, "dtype"), partial(_one_dtype, name))
+    for each in settings(draft, "number"):
+        if each.is_literal:
+            yield Place((each.step.name, each.key, "type"), partial(_literal_type, each))
+
+
+def shapes(draft: Draft) -> Iterator[Place]:
+    yield from (Place("size", _one_size), Place("sizes", _all_sizes), Place("rank", _rank))
+    yield from (Place((name, "shape"), partial(_one_shape, name)) for name in draft.leaves)
+
+
+def _place(setting: Setting) -> Place:
+    name, key = setting.step.name, setting.key
+    return Place((name, key), partial(_redraw, name, key))
+
+
+def _redraw(name: str, key: str | int, draft: Draft, dice: Dice) -> Edit | None:
+    """A pass may compare two settings, so equal ones change alone and together."""
+    if (setting := setting_at(draft, name, key)) is None:
+        return None
+    value, group = _candidate(setting, draft, dice), [setting]
+    if (old := exact_key(setting.value)) == exact_key(value):
+        return None
+    if dice.chance(0.4):
+        alike = [x for x in settings(draft, setting.kind.name) if exact_key(x.value) == old]
+        is_common = setting.value is None or setting.kind.choices
+        group = [x for x in alike if x.key == key] if is_common else alike
+    what = f"{setting} {'and its equal copies are' if len(group) > 1 else 'is'} {show(value)}"
+    values = tuple((x.step.name, x.key, value) for x in group)
+    return Redraw(_KINDS.get(setting.kind.name, "attributes"), what, values)
+
+
+def _candidate(setting: Setting, draft: Draft, dice: Dice) -> Any:
+    step, key, kind, old = setting
+    if isinstance(old, np.ndarray):
+        return other_array(dice, old)
+    if isinstance(key, str):
+        optional = any(x.name == key and x.default is not REQUIRED for x in step.definition.attrs)
+    else:
+        optional = not setting.is_literal and key == len(step.operands) - 1
+    if optional and old is not None and dice.chance(0.1):
+        return LEFT_OUT
+    if kind.name == "dtype":
+        return other_dtype(dice)
+    if isinstance(old, np.generic):
+        return filled(candidates.number(dice, old.item()), TensorType(old.dtype, ()))[()]
+    return kind.candidate(dice, old, operand_shapes(draft, step))
+
+
+def _together(name: str, draft: Draft, dice: Dice) -> Edit | None:
+    """Attributes that make up for each other, as a start and a stop do, or padding and dilation."""
+    step, edit = draft.producers.get(name), None
+    own = [x for x in settings_of(draft, step) if x.kind.name not in _KINDS] if step else []
+    for _ in range(dice.pick((1, TRIES_TOGETHER)) if len(own) > 1 else 0):
+        chosen = dice.sample(own, dice.randint(2, min(len(own), 3)))
+        new = [(x, _candidate(x, draft, dice)) for x in chosen]
+        if len(new := [(x, v) for x, v in new if exact_key(v) != exact_key(x.value)]) > 1:
+            edit = Redraw("attributes", "", tuple((name, x.key, value) for x, value in new))
+            what = " and ".join(f"{x} is {show(value)}" for x, value in new)
+            edit = Redraw(edit.kind, what, edit.values)
+            if (changed := edit.apply(draft)) and changed.type_of(name) == draft.types[name]:
+                break
+    return edit
+
+
+def _all_arrays(draft: Draft, dice: Dice) -> Edit:
+    """The same special numbers at the same places in every constant, as inputs have them."""
+    style, seed = dice.deal([*STYLES]), dice.getrandbits(32)
+    values = tuple(
+        (x.step.name, x.key, drawn(style, np.random.default_rng(seed), draft.types[x.step.name]))
+        for x in settings(draft, "array")
+        if x.step.op == "constant" and is_float(x.value.dtype)
+    )
+    return Redraw("constants", f"the constants are {style}", values)
+
+
+def filled(number: float, kind: TensorType) -> Array:
+    whole = not is_float(kind.dtype) and abs(number) < 2**63
+    return refitted(np.array(int(number) if whole else float(number)), kind)
+
+
+def styled(dice: Dice, kind: TensorType, style: str | None = None) -> Array:
+    rng = np.random.default_rng(dice.getrandbits(32))
+    return drawn(style or dice.deal([*STYLES]), rng, kind)
+
+
+def other_array(dice: Dice, old: Array) -> Array:
+    kind = TensorType(old.dtype, old.shape)
+    if not old.size:
+        return old
+
+    def number() -> Array:
+        return filled(candidates.number(dice, old.flat[0].item()), kind)
+
+    def in_one_place(base: Array, new: Array) -> Array:
+        result, at = base.copy(), dice.pick((0, -1, -1, dice.randrange(old.size)))
+        result.flat[at] = new.flat[at]
+        return result
+
+    def nearly(base: Array) -> Array:
+        if not is_float(old.dtype):
+            return in_one_place(base, base ^ True)
+        step = max(8e-6, 4 * float(float_info(old.dtype).eps))
+        return in_one_place(base, refitted(np.where(base == 0, 1e-9, base * (1 - step)), kind))
+
+    if old.size == 1:
+        return number()
+    with np.errstate(all="ignore"):
+        return dice.either(
+            number,
+            lambda: in_one_place(old, number()),
+            lambda: nearly(dice.pick((old, np.full_like(old, old.flat[0])))),
+            lambda: styled(dice, kind),
+            lambda: styled(dice, kind, dice.pick(("ordinary", "tied"))),
+            lambda: -old if is_float(old.dtype) else in_one_place(old, ~old),
+            lambda: old.ravel()[dice.choices(range(old.size), k=old.size)].reshape(old.shape),
+            lambda: refitted(dice.pick((np.flip(old), old.T, np.eye(*old.shape[-2:]))), kind),
+        )
+
+
+def other_dtype(dice: Dice) -> DType:
+    """Half of them are floats or the commonest integer, which is where most passes fire."""
+    named = [word for word in dice.words if word in DTYPES]
+    common = ["float16", "float32", "float64", "int32", *named]
+    return DTYPES[dice.deal(dice.pick((common, [*DTYPES])))]
+
+
+def _every_dtype(draft: Draft, dice: Dice) -> Edit | None:
+    old, new = draft.types[dice.pick(draft.leaves)].dtype, other_dtype(dice)
+    names = [name for name in draft.leaves if draft.types[name].dtype == old]
+    casts = [x for x in settings(draft, "dtype") if x.value is not None and x.value == old]
+    casts = [x for x in casts if x.step.operands] if dice.chance(0.6) else []
+    what = f"every {old} is {new}" if casts else f"the {old} inputs are {new}"
+    changes = tuple((name, new) for name in (*names, *(x.step.name for x in casts)))
+    return Retype("dtypes", what, dtypes=changes) if new != old else None
+
+
+def _one_dtype(name: str, draft: Draft, dice: Dice) -> Edit:
+    new = other_dtype(dice)
+    return Retype("dtypes", f"%{name} is {new}", dtypes=((name, new),))
+
+
+def _literal_type(old: Setting, draft: Draft, dice: Dice) -> Edit | None:
+    if (setting := setting_at(draft, old.step.name, old.key)) is None or not setting.is_literal:
+        return None
+    number = setting.value.item() if isinstance(setting.value, np.generic) else setting.value
+    whole = math.isfinite(number) and number == int(number)
+    new = dice.either(
+        lambda: int(number) if whole and isinstance(number, float) else float(number),
+        lambda: np.float64(number),
+        lambda: filled(number, TensorType(other_dtype(dice), ()))[()],
+    )
+    return Redraw("dtypes", f"{setting} is {show(new)}", ((setting.step.name, setting.key, new),))
+
+
+def _one_size(draft: Draft, dice: Dice) -> Edit | None:
+    old = dice.pick(all_sizes(draft) or [1])
+    new = candidates.size(dice, old)
+    return Retype("shapes", f"every size {old} is {new}", sizes=((old, new),))
+
+
+def _all_sizes(draft: Draft, dice: Dice) -> Edit:
+    """On square operands a wrong axis or order raises no error, and only changes the values."""
+    old, size = [n for n in all_sizes(draft) if n > 1 or dice.chance(0.3)], dice.randint(2, 4)
+    sizes = dice.either(
+        lambda: dict.fromkeys(old, size),
+        lambda: {n: dice.pick((n, max(n - 1, 1), n + 1, 2, 3, 5)) for n in old},
+    )
+    what = ", ".join(f"every size {a} is {b}" for a, b in sizes.items() if a != b)
+    return Retype("shapes", what, sizes=tuple(sizes.items()))
+
+
+def _with_shapes(shapes: dict[str, Shape]) -> Edit | None:
+    what = ", ".join(f"%{name} has shape {list(shape)}" for name, shape in shapes.items())
+    fits = all(len(shape) <= MAX_RANK for shape in shapes.values())
+    return Retype("shapes", what, shapes=tuple(shapes.items())) if fits and shapes else None
+
+
+def _rank(draft: Draft, dice: Dice) -> Edit | None:
+    """The leaves of the highest rank gain or lose the same axes."""
+    old = {name: draft.types[name].shape for name in draft.leaves}
+    rank = max(map(len, old.values()))
+    top = {name: shape for name, shape in old.items() if len(shape) == rank}
+    at = dice.pick((0, 0, dice.randint(0, rank)))
+    sizes = (1, 2, 3, *(n for shape in top.values() for n in shape if n < 8))
+    new = [dice.pick(sizes) for _ in range(dice.pick((1, 1, 2, MAX_RANK - rank)))]
+    return _with_shapes(
+        dice.either(
+            lambda: {x: (*shape[:at], *new, *shape[at:]) for x, shape in top.items()},
+            lambda: dict.fromkeys(top, (2,) * (rank + len(new))),
+            lambda: {x: replaced(shape, at) for x, shape in top.items()},
+            lambda: {x: shape[len(shape) - at % 2 :] for x, shape in old.items()},
+        )
+    )
+
+
+def _one_shape(name: str, draft: Draft, dice: Dice) -> Edit | None:
+    """A shape that goes with its own, or with that of what it meets."""
+    if name not in draft.leaves:
+        return None
+    readers = [step for step in draft.steps if name in step.reads]
+    near = [name, name, *(x for step in readers for x in (*step.reads, step.name))]
+    shape = draft.types[partner := dice.pick(near)].shape
+    same = partner != name and dice.chance(0.2)
+    return _with_shapes({name: shape if same else candidates.related_shape(dice, shape)})
