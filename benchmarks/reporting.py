@@ -14,6 +14,7 @@ from tests.browser import CHROMIUM, browser
 from tests.sample_results import many
 
 RECORDS, SHARDS = 100_000, 4
+VIEWS = ("ops", "passes", "cases", "cases?query=off+int8", "cases?disagree=on", "cases?failed=on")
 
 # Python's own clock around just our part: the whole run varies by more than that part takes.
 PLUGIN_COST = """
@@ -62,7 +63,7 @@ def time_page(path: Path) -> None:
         page.evaluate("0")
         size = path.stat().st_size / 1e6
         print(f"open the page ({size:.1f} MB): {time.perf_counter() - start:.2f} s")
-        for view in ("ops", "passes", "cases", "cases?query=off+int8", "cases?disagree=on"):
+        for view in VIEWS:
             start = time.perf_counter()
             page.evaluate(f"location.hash = '{view}'")
             print(f"show #{view}: {time.perf_counter() - start:.2f} s")

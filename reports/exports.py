@@ -2,6 +2,7 @@
 
 import csv
 import io
+from functools import lru_cache
 from xml.etree import ElementTree as ET
 
 from opgauge.reports.query import grouped
@@ -22,6 +23,7 @@ def to_csv(results: Results) -> str:
     return output.getvalue()
 
 
+@lru_cache(maxsize=1024)  # most cells repeat
 def _no_formula(text: str) -> str:
     """A spreadsheet runs a cell that starts with one of these signs, unless a quote comes first."""
     line = visible(text)

@@ -25,6 +25,8 @@ def merge(parts: Sequence[Part]) -> Results:
         if part.results.shard:
             groups[tuple(part.results.targets)].append((part.results.shard, part))
     whole += [_join_shards(group) for group in groups.values()]
+    if len(whole) == 1:
+        return whole[0].results
     owners: dict[tuple[str, str], Part] = {}
     for part in whole:
         for record in part.results.records:

@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 # From worst to best: fails the run, known to be wrong, unsupported, passed, not run.
@@ -129,12 +130,12 @@ class Results:
 
 def in_order(records: Iterable[Record]) -> list[Record]:
     """An order that does not depend on which worker or shard ran what."""
-    return sorted(records, key=lambda record: record[:2])
+    return sorted(records, key=itemgetter(0, 1))
 
 
 def visible(text: str, *, lines: bool = False) -> str:
     """A user's text, with control characters spelled out so that nothing acts on them."""
-    if text.isprintable():
+    if (text.replace("\n", "") if lines else text).isprintable():
         return text
     if "\n" in text:
         parts = [visible(line, lines=lines) for line in text.split("\n")]

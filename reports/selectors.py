@@ -59,6 +59,7 @@ def exactly(case: str) -> str:
 def rerun_command(record: Record, seed: int) -> str:
     """A POSIX shell command for the project's root. It leaves the whole run's report alone."""
     source = "./" * record.file.startswith(("-", "@")) + record.file or "--shipped"
-    words = [source, "--case", exactly(record.id), "--target", record.target, "--seed", str(seed)]
-    words += record.options
-    return shlex.join(["opgauge", "run", *words, "--full", "--out", "opgauge-report/rerun"])
+    case, target = shlex.quote(exactly(record.id)), shlex.quote(record.target)
+    words = [shlex.quote(source), f"--case {case} --target {target} --seed {seed}"]
+    words += map(shlex.quote, record.options)
+    return f"opgauge run {' '.join(words)} --full --out opgauge-report/rerun"

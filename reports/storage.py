@@ -53,8 +53,9 @@ def dump_results(results: Results) -> str:
         "problems": results.problems,
         **({"history": history} if history else {}),
     }
+    encode = json.JSONEncoder(check_circular=False).encode
     # A line for each record keeps the file quick to write, and easy to grep and diff.
-    lines = ",\n".join(json.dumps(record_to_data(record)) for record in results.records)
+    lines = ",\n".join(encode(record_to_data(record)) for record in results.records)
     return f'{json.dumps(head, indent=1)[:-2]},\n "records": [\n{lines}\n]}}\n'
 
 
@@ -90,7 +91,12 @@ def read_results(path: Path) -> Results:
 def record_from_data(data: Any) -> Record:
     for name in ("id", "target"):
         _get(data, name, str)
-    fields = {name: _get(data, name, *_RECORD[name]) for name in data if name in _RECORD}
+    # `_get` says what is wrong, but is too slow to call for each field of each record.
+    fields = {
+        name: value if type(value) in _RECORD[name] else _get(data, name, *_RECORD[name])
+        for name, value in data.items()
+        if name in _RECORD
+    }
     fields["state"] = _state(data)
     if fields["state"] in _ALWAYS_FAIL:
         fields["failed"] = True
@@ -170,9 +176,9 @@ def _seconds(data: Any) -> float:
 
 
 def _state(data: Any) -> State:
-    if _get(data, "state", str) not in _STATES:
-        raise ValueError(f"{data['state']!r} is not a state")
-    return _STATES[data["state"]]
+    if (name := _get(data, "state", str)) not in _STATES:
+        raise ValueError(f"{name!r} is not a state")
+    return _STATES[name]
 
 
 def _strings(data: Any, name: str, kind: type) -> Any:

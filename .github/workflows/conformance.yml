@@ -22,8 +22,8 @@ jobs:
       matrix:
         shard: [1, 2, 3, 4]
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: xargs pip install <<< "$INSTALL"
@@ -34,7 +34,7 @@ jobs:
         run: |
           unset GITHUB_STEP_SUMMARY
           opgauge run --target "$TARGETS" --shard "$SHARD" || [ $? -eq 1 ]
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always()
         with:
           name: shard-${{ matrix.shard }}
@@ -51,12 +51,12 @@ jobs:
     outputs:
       written: ${{ steps.upload.outcome == 'success' }}
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: xargs pip install <<< "$INSTALL"
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: ${{ runner.temp }}/shards
@@ -64,11 +64,18 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
         # Until there are some, there is no baseline and any failure fails the job.
+        # They hold the history too, so main must not publish over ones that it failed to fetch.
         run: |
-          site=$(gh api "repos/$GITHUB_REPOSITORY/pages" --jq .html_url) &&
-            curl --fail --silent --show-error --location --remove-on-error \
-              --output baseline.json "${site%/}/results.json" ||
+          fetch() {
+            site=$(gh api "repos/$GITHUB_REPOSITORY/pages" --jq .html_url) &&
+              curl --fail --silent --show-error --location --remove-on-error --retry 3 \
+                --output baseline.json "${site%/}/results.json"
+          }
+          if ! error=$(fetch 2>&1); then
+            echo "$error"
+            if [[ $GITHUB_REF == refs/heads/main && $error != *" 404"* ]]; then exit 1; fi
             echo "::notice::No baseline"
+          fi
       - name: Merge and compare
         run: |
           baseline=()
@@ -78,7 +85,7 @@ jobs:
         run: cp site/report.html site/index.html
       - id: upload
         if: ${{ !cancelled() && hashFiles('site/index.html') != '' }}
-        uses: actions/upload-pages-artifact@v3
+        uses: actions/upload-pages-artifact@v5
         with:
           path: site
 
@@ -95,4 +102,4 @@ jobs:
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
       - id: deploy
-        uses: actions/deploy-pages@v4
+        uses: actions/deploy-pages@v5

@@ -234,7 +234,7 @@ class Controller:
             )
         options = options_to_keep(self.config, self.settings.root)
         return in_order(
-            record._replace(options=options) if record.tone in ("bad", "partial") else record
+            record if record.tone in ("good", "idle") else record._replace(options=options)
             for record in {record.key: record for record in records}.values()
         )
 
