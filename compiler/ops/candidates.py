@@ -85,12 +85,12 @@ def number(dice: Dice, old: Any, shapes: Shapes = ()) -> float:
 
 def integer(dice: Dice, old: Any, shapes: Shapes = ()) -> int:
     base = old if isinstance(old, int) and abs(old) < 2**31 else 1
-    size = dice.pick([n for shape in shapes for n in shape] or [2])
+    size = dice.pick([n for shape in shapes for n in shape if n < 100] or [2])
     return dice.either(
         lambda: dice.randint(0, 3),
         lambda: base + dice.pick((1, 1, -1)),
         lambda: dice.pick((1, 2, 2 * base, -base, -1, -2)),
-        lambda: dice.known_integer(10_000, 2) if dice.chance(0.3) else size + dice.randint(-1, 1),
+        lambda: dice.known_integer(512, 2) if dice.chance(0.3) else size + dice.randint(-1, 1),
     )
 
 
@@ -174,13 +174,14 @@ def size(dice: Dice, old: int = 1) -> int:
 def related_shape(dice: Dice, shape: Shape) -> Shape:
     """A shape that goes with `shape` in one op or another: most broadcast with it."""
     at = dice.randrange(len(shape) or 1)
+    room = max(2, 20_000 // (math.prod(replaced(shape, at)) or 1))
     return dice.either(
         lambda: shape[at + 1 :],
         lambda: (*shape[at : at + 1], *[1] * (len(shape) - 1 - at)),
         lambda: shape[at : at + 1],
         lambda: tuple(dice.pick((1, n)) for n in shape),
-        lambda: replaced(shape, at, size(dice, *shape[at : at + 1])),
-        lambda: (dice.pick((1, 2, *shape[:1])), *shape),
+        lambda: replaced(shape, at, min(size(dice, *shape[at : at + 1]), room)),
+        lambda: (dice.pick((1, 2, min((*shape[:1], 5)))), *shape),
         lambda: (1,) * dice.randint(0, len(shape) + 1),
         lambda: dice.pick((dice.shuffled(shape), (*shape, 1))),
     )

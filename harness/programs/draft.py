@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from opgauge.compiler.ir import Array, Graph, Node, Operand, Scalar, TensorType, Value
 from opgauge.compiler.ir.graph import FUSION_GROUPS
@@ -17,8 +17,11 @@ from opgauge.compiler.ops import OPS, Op
 from opgauge.compiler.ops.attrs import Kind
 from opgauge.errors import OpgaugeError, unknown
 
+T = TypeVar("T")
 # The name of a value, or a literal.
 Ref: TypeAlias = str | Scalar
+# A changed draft's values may have this many elements, or so many times the largest that it had.
+MAX_ELEMENTS, MAX_GROWTH = 20_000, 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class Step:
         return [x for i, x in pairs if isinstance(x, str) and i not in self.static]
 
     def replace(self, **changes: Any) -> Step:
-        return Step(**{**{key: getattr(self, key) for key in _STEP_FIELDS}, **changes})
+        return _replaced(self, _STEP_FIELDS, changes)
 
     def with_operand(self, position: int, operand: Ref) -> Step:
         operands = (*self.operands[:position], operand, *self.operands[position + 1 :])
@@ -66,6 +69,13 @@ class Step:
 
 
 _STEP_FIELDS = [item.name for item in dataclasses.fields(Step)]
+
+
+def _replaced(item: T, fields: Sequence[str], changes: Mapping[str, Any]) -> T:
+    """`dataclasses.replace`, at a fraction of its cost."""
+    old, new = vars(item), object.__new__(type(item))
+    vars(new).update({key: old[key] for key in fields}, **changes)
+    return new
 
 
 def constant_step(name: str, value: Array) -> Step:
@@ -86,7 +96,9 @@ class Attempt(NamedTuple):
 
     def settled(self) -> Draft:
         """The draft as a base for further changes."""
-        return self.draft.replace(types=self.types)
+        draft = self.draft.replace(types=self.types)
+        vars(draft)["graph"] = self.graph
+        return draft
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,6 +111,7 @@ class Draft:
     outputs: tuple[str, ...]
     attrs: Mapping[str, Any]
     types: Mapping[str, TensorType]
+    most_elements: int = MAX_ELEMENTS
     # Values and nodes that this draft's relatives have built, so that only changes are checked.
     built: dict[Any, Any] = field(default_factory=dict, repr=False)
 
@@ -119,10 +132,11 @@ class Draft:
         outputs = tuple(names[value] for value in graph.outputs)
         attrs = {key: item for key, item in graph.attrs.items() if key != FUSION_GROUPS}
         types = {name: value.type for value, name in names.items()}
-        return cls(graph.name, inputs, tuple(steps), outputs, attrs, types)
+        most = max([MAX_ELEMENTS, *(MAX_GROWTH * value.size for value in names)])
+        return cls(graph.name, inputs, tuple(steps), outputs, attrs, types, most)
 
     def replace(self, **changes: Any) -> Draft:
-        return Draft(**{**{key: getattr(self, key) for key in _DRAFT_FIELDS}, **changes})
+        return _replaced(self, _DRAFT_FIELDS, changes)
 
     @cached_property
     def producers(self) -> Mapping[str, Step]:
@@ -207,6 +221,10 @@ class Draft:
         value = self.attempt().values.get(name)
         return None if value is None else value.type
 
+    @cached_property
+    def graph(self) -> Graph | None:
+        return self.attempt().graph
+
     def attempt(self) -> Attempt:
         values = {name: self._input(name, kind) for name, kind in self.inputs.items()}
         nodes = []
@@ -214,7 +232,7 @@ class Draft:
             operands = [values[x] if isinstance(x, str) else x for x in step.operands]
             key = (step, *operands)
             if key not in self.built:
-                self.built[key] = _node(step, operands)
+                self.built[key] = _node(step, operands, self.most_elements)
             if (node := self.built[key]) is None:
                 return Attempt(self, values, position, None)
             nodes.append(node)
@@ -247,9 +265,9 @@ def types_of(step: Step, operands: Sequence[Operand]) -> list[TensorType]:
     return _checked(step, operands)[1]
 
 
-def _node(step: Step, operands: Sequence[Operand]) -> Node | None:
+def _node(step: Step, operands: Sequence[Operand], most: int) -> Node | None:
     attrs, types = _checked(step, operands)
-    if len(types) != len(step.results):
+    if len(types) != len(step.results) or any(kind.size > most for kind in types):
         return None
     node = Node(step.op, operands, attrs, types, step.results)
     marked = step.library and step.definition.has_library_routine(node)

@@ -47,6 +47,7 @@ class Place(NamedTuple):
 
     key: Hashable
     draw: Callable[[Draft, Dice], Edit | None]
+    adds_ops: bool = False
 
 
 Proposer: TypeAlias = Callable[[Draft], Iterable[Place]]

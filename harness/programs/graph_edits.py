@@ -282,9 +282,9 @@ def _source(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | No
 
 
 def uses(words: Vocabulary, draft: Draft) -> Iterator[Place]:
-    yield Place("twice", _twice)
+    yield Place("twice", _twice, adds_ops=True)
     for name in (*draft.leaves, *(x for step in draft.work for x in step.results)):
-        yield Place((name, "uses"), partial(_share, words, name))
+        yield Place((name, "uses"), partial(_share, words, name), adds_ops=True)
 
 
 def _share(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | None:
@@ -319,7 +319,7 @@ def ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
     for step in draft.work:
         yield Place((step.name, "op"), partial(_replace, words, step.name))
     for name in (*draft.inputs, *(step.name for step in draft.work)):
-        yield Place((name, "after"), partial(_insert, words, name))
+        yield Place((name, "after"), partial(_insert, words, name), adds_ops=True)
 
 
 def _replace(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | None:

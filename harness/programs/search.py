@@ -33,11 +33,10 @@ STRICT = "OPGAUGE_STRICT_SEARCH"
 PATIENCE = 300
 # A neighbour with more edits than this, or so many more ops than its seed, is not edited further.
 MAX_EDITS, MAX_NEW_OPS = 6, 5
-# A neighbour may have this many elements, or so many times its seed's if that is more.
-MAX_ELEMENTS, MAX_GROWTH = 30_000, 4
+SMALL_ELEMENTS = 1500
 MAX_CROWD, MAX_CROWD_OPS = 7, 32
 P: dict[str, Any] = eval("dict(seed=0.4, riders=3, crowd=0.15, floor=0.15, novel=4, power=2)")
-P.update(mention=1, feedback=1)
+P.update(mention=1, new_ops=3, feedback=1)
 P.update(eval(os.environ.get("TUNE", "{}")))
 
 
@@ -50,11 +49,17 @@ class Neighbour:
     edits: tuple[Edit, ...] = ()
     places: tuple[Hashable, ...] = ()
 
-    @cached_property
+    @property
     def graph(self) -> Graph:
-        graph = self.draft.attempt().graph
-        assert graph is not None
-        return graph
+        assert self.draft.graph is not None
+        return self.draft.graph
+
+    @cached_property
+    def is_small(self) -> bool:
+        """Whether it is about as quick to run as its seed, so that it may be edited further."""
+        new, old = (sum(kind.size for kind in x.types.values()) for x in (self.draft, self.seed))
+        steps = len(self.draft.steps) - len(self.seed.steps)
+        return new <= max(SMALL_ELEMENTS, 2 * old) and steps <= P["new_ops"]
 
     def then(self, edit: Edit | None, place: Hashable) -> "Neighbour | None":
         draft = edited(self.draft, edit) if edit else None
@@ -120,7 +125,6 @@ class Search:
         ]
         self.proposers = [(each, 1.0) for each in proposers]
         self.proposers += [(each.places, each.share) for each in VARIATIONS.values()]
-        self.max_elements = max(MAX_ELEMENTS, *(MAX_GROWTH * elements(seed) for seed in seeds))
         self.seen: set[Hashable] = set(map(_identity, seeds))
         self.kept: list[Neighbour] = []
         self.places: dict[Neighbour, list[tuple[Place, float]]] = {}
@@ -153,8 +157,7 @@ class Search:
             self.tried[key] += 1
             self.fired[key] += promising
         is_new = feedback is not None and self.hear(feedback) and P["feedback"]
-        small = len(neighbour.draft.steps) <= len(neighbour.seed.steps) + MAX_NEW_OPS
-        small &= 8 * elements(neighbour.graph) < self.max_elements
+        small = neighbour.is_small
         if (
             small
             and len(neighbour.edits) < MAX_EDITS
@@ -169,7 +172,7 @@ class Search:
             found = None
             with surviving(self.mishaps):
                 found = self._single(*turns[0]) if turns else self._draw()
-            fits = found and elements(found.graph) <= self.max_elements
+            fits = found and elements(found.graph) <= 3 * found.seed.most_elements
             if found and fits and (identity := _identity(found.graph)) not in self.seen:
                 self.seen.add(identity)
                 misses, turns = 0, turns[1:]
@@ -181,7 +184,7 @@ class Search:
     def _single(self, seed: Neighbour, propose: Proposer) -> Neighbour | None:
         if not (places := list(propose(seed.draft))):
             return None
-        key, draw = self.dice.pick(places)
+        key, draw, _ = self.dice.pick(places)
         self.fresh, self.dice.place = [key], key
         return seed.then(draw(seed.draft, self.dice), key)
 
@@ -196,14 +199,16 @@ class Search:
             for (x, share), rate in zip(places, rates)
         ]
         (focus,) = dice.choices(range(len(places)), hopes)
-        safe = [share * rate ** P["power"] for (_, share), rate in zip(places, rates)]
+        safe = [
+            share * rate ** P["power"] * (not x.adds_ops) for (x, share), rate in zip(places, rates)
+        ]
         count = dice.randint(0, P["riders"]) if any(safe) else 0
         riders = set(dice.choices(range(len(places)), safe, k=count) if count else ()) - {focus}
         self.fresh = [places[at][0].key for at in (focus, *riders)]
         crowds = dice.chance(P["crowd"]) and rates[focus] > 0
         found = base
         for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
-            key, draw = places[at][0]
+            key, draw, _ = places[at][0]
             dice.place = key
             edit = (
                 self._crowd(found.draft, places[at][0])
@@ -212,7 +217,7 @@ class Search:
             )
             if (changed := found.then(edit, key)) is None and at == focus:
                 return None
-            found = changed or found
+            found = changed if changed and (at == focus or changed.is_small) else found
         return found
 
     def _crowd(self, draft: Draft, place: Place) -> Edit | None:

@@ -124,15 +124,14 @@ def leaf_type(draft: Draft, name: str) -> TensorType:
 
 def retyped(draft: Draft, types: Mapping[str, TensorType]) -> Draft:
     """The draft with other types for some leaves. A constant repeats or drops its elements."""
+    types = {name: kind for name, kind in types.items() if kind.size <= draft.most_elements}
     steps = []
     for step in draft.steps:
-        if step.name in types:
-            kind = types[step.name]
-            if step.op == "constant":
-                step = constant_step(step.name, refitted(step.attrs["value"], kind))
-            else:
-                new = {key: getattr(kind, key) for key in ("shape", "dtype") if key in step.attrs}
-                step = step.replace(attrs={**step.attrs, **new})
+        if (kind := types.get(step.name)) and step.op == "constant":
+            step = constant_step(step.name, refitted(step.attrs["value"], kind))
+        elif kind:
+            new = {key: item for key, item in kind._asdict().items() if key in step.attrs}
+            step = step.replace(attrs={**step.attrs, **new})
         steps.append(step)
     inputs = {name: types.get(name, kind) for name, kind in draft.inputs.items()}
     return draft.replace(inputs=inputs, steps=tuple(steps))
