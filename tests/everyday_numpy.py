@@ -197,12 +197,12 @@ def accuracy(x, y):
     return np.mean(x.argmax(1) == y), np.count_nonzero(x > 0), np.count_nonzero(x > 0, axis=0)
 
 
-@case(M, M, breaks=1)
+@case(M, M)
 def float_loss(x, y):
     return float(np.mean(np.square(x - y)))
 
 
-@case(M, M, breaks=1)
+@case(M, M)
 def item_loss(x, y):
     return np.abs(x - y).sum().item() / len(x)
 
@@ -480,7 +480,7 @@ def cleaned(x):
     )
 
 
-@case(M, breaks=1)
+@case(M)
 def centre(x):
     return x - np.median(x, axis=0)
 
@@ -536,7 +536,7 @@ def copy_where(x):
     np.clip(x, 0, 0.9, out=x)
 
 
-@case(M, LABELS, breaks=1)
+@case(M, LABELS)
 def segments(x, y):
     sums = np.zeros((10, 40), x.dtype)
     np.add.at(sums, y, x)

@@ -81,6 +81,13 @@ x.take(y, mode="clip"); x.take(y, k, mode="wrap"); np.sum(x, 0, y.dtype, None, T
 np.add(x, k, dtype=y.dtype); np.sqrt(x, dtype=y.dtype); np.zeros(shape=y.shape); x.sum()[None]
 np.expand_dims(x.max(), k); x.max().reshape(1, 1); np.broadcast_to(x.sum(), 2); x.max()[...]
 y.dtype.type([k, 1]); np.hstack([k, x]); np.concatenate([x, [k]]); np.concatenate([x, k], None)
+np.median(x); np.median(x / y, k); np.median(x, (0, -1), keepdims=True); np.cov(x); np.corrcoef(x)
+np.cov(x, y, False, ddof=k); np.corrcoef(x, y); np.bincount(x, minlength=k % 6); np.histogram(x)
+np.bincount(x, y, 4); np.histogram(x, 3, (k, 2.5), True); np.histogram(x, y); np.interp(k, x, y)
+np.histogram(x, k % 4, weights=y); np.interp(x, [0.5, 1, 1, 2], y, k); np.interp(x, np.sort(y), y)
+float(x); x.item(); float(x.sum()) * y; k / float(x.min()); float(x.max()) / k - 1; -float(y.sum())
+iadd(x, float(y.sum())); np.maximum(float(x.max()), k); setitem(x, 0, float(y.max()) + 0.5)
+float(x.max()) > k; float(x.max()) ** k; [float(x.sum()), float(y.sum())]; x == float(y.max()) / 3
 np.rollaxis(x, k); x[np.ix_(y, y)]; x[np.s_[1:]]; x[np.triu_indices(4)]; x.reshape(-1, order="F")
 """
 

@@ -1,9 +1,11 @@
 """Values that NumPy defines to the bit, though the computed tolerance would let them differ."""
 
+import math
+
 import numpy as np
 import pytest
 
-from opgauge import jit
+from opgauge import check_trace, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -84,3 +86,72 @@ def test_an_array_can_be_assigned_to_itself():
         return [a]
 
     assert_same(assign, x := np.arange(70_001.0), x)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int16"])
+def test_histograms_agree_at_every_edge(dtype):
+    def histograms(x, edges):
+        found = np.histogram(x, 49), np.histogram(x, 70, (-7, 0.7), True), np.histogram(x, edges)
+        return [part for pair in found for part in pair]
+
+    spread = np.random.default_rng(0).uniform(-9, 9, 500).astype(dtype)
+    edges = np.array([-3, -1, -1, 0.1, 2, 8], "float32")
+    marks = np.concatenate(histograms(spread, edges)[1::2]).astype(dtype)
+    near = [np.nextafter(marks, -marks).astype(dtype), np.nextafter(marks, 2 * marks).astype(dtype)]
+    x = np.concatenate([spread, marks, *near]).clip(spread.min(), spread.max())
+    assert_same(histograms, x, edges)
+    assert_same(histograms, np.full(9, 0.5).astype(dtype), edges)
+
+
+@pytest.mark.parametrize("size", [2, 3, 7, 64, 300])
+def test_interpolation_has_numpys_bits(size):
+    rng = np.random.default_rng(size)
+    xp, fp = np.sort(rng.normal(size=size).round(1)), rng.normal(size=size)
+    fp[5::9] = np.nan
+    x = np.concatenate([rng.normal(size=500), xp, [np.nan, np.inf, -np.inf]])
+    assert_same(lambda *a: (np.interp(*a), np.interp(*a, left=7, right=-0.0)), x, xp, fp)
+
+
+def test_medians_and_counts_have_numpys_bits():
+    x = np.random.default_rng(0).normal(size=(7, 10)).astype("float32")
+    x[2, 3], labels = np.nan, np.arange(70) ** 2 % 11
+    assert_same(lambda x: (np.median(x, 0), np.median(x, 1), np.median(x[3:])), x)
+    assert_same(lambda i, x: (np.bincount(i, None, 11), np.bincount(i, x.ravel(), 20)), labels, x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.bincount(x.astype(int), minlength=3),
+        lambda x: np.interp(0.5, [0, 1, 2, 3], x * np.inf),
+        lambda x: np.interp(x, -x, x),
+        lambda x: np.histogram(x / 0),
+        lambda x: np.histogram(x, -x),
+        lambda x: np.bincount(-x.astype(int), minlength=9),
+        lambda x: 1 / float(x.min() - 1),
+        lambda x: math.sqrt(float(x.min()) - 2),
+        lambda x: f"{float(x.sum()) / 3:.2f}",
+        lambda x: x if float(x.sum()) > 3 else -x,
+    ],
+)
+def test_what_the_graph_cannot_do_is_left_to_python(function):
+    check_trace(function, np.arange(1.0, 5.0), target="cpu")
+
+
+def test_python_floats_stay_in_the_graph():
+    def standardise(x, history):
+        mean = float(x.mean())
+        spread = math.sqrt(((x - mean) ** 2).sum().item() / len(x))
+        history.append(spread)
+        x[0] = mean
+        return (x - mean) / (spread + 1e-9), -mean
+
+    check_trace(standardise, np.arange(9, dtype="float32"), [], target="cpu", graphs=1, breaks=0)
+
+
+def test_covariances_are_symmetric_and_close():
+    x = np.random.default_rng(0).normal(size=(300, 70))
+    function = lambda x: (np.cov(x, rowvar=False), np.corrcoef(x[:, 0], x[:, 1]))  # noqa: E731
+    check_trace(function, x, target="cpu", graphs=1, breaks=0, rollback=False)
+    covariance, _ = jit(function)(x)
+    assert np.array_equal(covariance, covariance.T)

@@ -198,7 +198,7 @@ def break_in_a_loop(x: Any, items: Any, table: Any) -> Any:
 @case(breaks=1)
 def break_in_a_comprehension(x: Any, items: Any, table: Any) -> Any:
     k = "kept"
-    return [float((x * k).sum()) for k in items[:2]], k
+    return [int((x * k).sum()) for k in items[:2]], k
 
 
 @case(breaks=1)

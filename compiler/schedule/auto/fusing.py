@@ -4,6 +4,7 @@ After it, a kernel is a list of clusters. A cluster's sweeps share their outer l
 is still in cache when the next sweep reads it. A sweep's blocks share all their loops.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
@@ -95,23 +96,27 @@ def _worth_inlining(schedule: IRSchedule, settled: Collection[str]) -> list[str]
     kernel, inlined = schedule.kernel, []
     writers = writer_counts(kernel)
     reads: dict[Buffer, dict[Load, int]] = defaultdict(dict)
+    # Work that moves into a chain of dependent steps loses its vectors, so only this much may.
+    allowances: dict[Buffer, float] = defaultdict(lambda: math.inf)
     for block, loops in reversed(placed_blocks(kernel.body)):
         wanted = reads[block.buffer]
         plain = not (block.combiner or block.ordered) and writers[block.buffer] == 1
         is_free = block.buffer not in kernel.outputs and block.name not in settled
-        if plain and is_free and _is_cheap_enough(block, wanted):
+        left = allowances[block.buffer] - arithmetic_cost(block)
+        if plain and is_free and left >= 0 and _is_cheap_enough(block, wanted):
             inlined.append(block.name)
+            allowances |= {x.buffer: min(allowances[x.buffer], left) for x in block.loads}
             for load, count in wanted.items():
                 for inner in block.loads:
                     # A load whose guard can never hold here is no longer a load.
                     if isinstance(moved := at_indices(inner, block, load), Load):
                         reads[inner.buffer][moved] = count
         else:
-            # Work that moves into a chain of dependent steps loses its vectors, so it counts more.
             is_chain = block.ordered and loops and loops[-1].var in block.carried
             for load in block.loads:
-                count = _read_count(load, [loop.var for loop in loops])
-                reads[load.buffer][load] = count * (2 if is_chain else 1)
+                reads[load.buffer][load] = _read_count(load, [loop.var for loop in loops])
+                if is_chain:
+                    allowances[load.buffer] = CHEAP_COST
     return inlined
 
 

@@ -19,6 +19,7 @@ from opgauge.compiler.tracer.state.variables import (
     DictVariable,
     DictViewVariable,
     ErrstateVariable,
+    FloatVariable,
     FunctionVariable,
     GeneratorVariable,
     InstanceVariable,
@@ -91,6 +92,8 @@ class Rebuilder:
         name = self.graph.name
         if isinstance(x, ArrayVariable):
             return self._array(x)
+        if isinstance(x, FloatVariable):
+            return self._call(float, self(x.scalar))
         if isinstance(x, SelectionVariable):
             self.graph.history.escaping.add(x.number)
             raise Retrace

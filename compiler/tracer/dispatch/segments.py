@@ -41,6 +41,7 @@ from opgauge.compiler.tracer.state.trackers import LocalTracker, is_safe_name
 from opgauge.compiler.tracer.state.variables import (
     NULL,
     DynamicVariable,
+    FloatVariable,
     FunctionVariable,
     ObjectVariable,
     UnreadVariable,
@@ -291,7 +292,7 @@ class Writer:
             point = self.point.routine.point(index, pattern, depths, **how)
             for parameter, name, x in zip(point.parameters, names, filled):
                 # What is known to change need not be found out again, by a recompile.
-                if isinstance(x, DynamicVariable) or name in self._varying:
+                if isinstance(x, DynamicVariable | FloatVariable) or name in self._varying:
                     point.history.varying.add(parameter)
                 if name in self._ragged:
                     point.history.ragged.add(parameter)

@@ -9,6 +9,7 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir.types import as_dtype, as_shape
+from opgauge.compiler.ops.layout import as_shaped
 from opgauge.compiler.tracer.numpy.operands import (
     array_of,
     as_array,
@@ -189,7 +190,7 @@ def _meshgrid(
     for axis, value, like in zip(axes, values, small):
         line = tuple(n if i == axis else 1 for i, n in enumerate(full))
         shape = line if constant(graph, sparse) else full
-        value = memory.fitted(memory.reshaped(value, line), value.dtype, shape)
+        value = memory.fitted(as_shaped(value, line), value.dtype, shape)
         grids.append(memory.new_array(graph, value, like))
     return TupleVariable(tuple(grids)) if type(small) is tuple else new_list(graph, grids)
 

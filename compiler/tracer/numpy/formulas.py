@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,16 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.types import F64, I64, is_float
+from opgauge.compiler.ops.layout import as_shaped
 from opgauge.compiler.tracer.numpy.reductions import REDUCTIONS, floating
 from opgauge.compiler.tracer.state.breaks import GraphBreak
-from opgauge.compiler.tracer.state.memory import converted, diagonal, reshaped
+from opgauge.compiler.tracer.state.memory import converted, diagonal
 
 MAX_TAPS = 16
 
 
 def _flat(x: Value) -> Value:
-    return reshaped(x, (x.size,))
+    return as_shaped(x, (x.size,))
 
 
 def _along(x: Value, axis: int | None) -> tuple[Value, int]:
@@ -28,7 +30,7 @@ def _along(x: Value, axis: int | None) -> tuple[Value, int]:
 
 
 def _scan(op: str, a: Value, axis: int | None = None, dtype: Any = None) -> Value:
-    return ops.get_op(op)(*_along(converted(a, dtype), axis))
+    return ops.get_op(op)(converted(a, dtype), axis)
 
 
 def _argsort(a: Value, axis: int = -1, kind: str | None = None, *, stable: bool = False) -> Value:
@@ -39,10 +41,6 @@ def _argsort(a: Value, axis: int = -1, kind: str | None = None, *, stable: bool 
 
 def _dot(a: Value, b: Value) -> Value:
     return ops.matmul(a, b) if a.ndim and b.ndim in (1, 2) else ops.dot(a, b)
-
-
-def _outer(a: Value, b: Value) -> Value:
-    return reshaped(a, (a.size, 1)) * reshaped(b, (1, b.size))
 
 
 def _inner(a: Value, b: Value) -> Value:
@@ -56,11 +54,11 @@ def _tensordot(a: Value, b: Value, axes: Any = 2) -> Value:
     left, right = (normalize_axis_tuple(each, x.ndim) for each, x in zip(summed, (a, b)))
     if [a.shape[i] for i in left] != [b.shape[i] for i in right]:
         raise GraphBreak("the summed axes differ in size")
-    rows, columns = ([i for i in range(x.ndim) if i not in s] for x, s in ((a, left), (b, right)))
-    first, second = ops.transpose(a, [*rows, *left]), ops.transpose(b, [*right, *columns])
-    inner = math.prod(a.shape[i] for i in left)
-    product = ops.matmul(ops.reshape(first, (-1, inner)), ops.reshape(second, (inner, -1)))
-    return reshaped(product, first.shape[: len(rows)] + second.shape[len(right) :])
+    # The letters that appear once make the result, in their order.
+    first, second = ascii_uppercase[: a.ndim], list(ascii_lowercase[: b.ndim])
+    for i, j in zip(left, right):
+        second[j] = first[i]
+    return ops.einsum([a, b], f"{first},{''.join(second)}")
 
 
 def _cross(a: Value, b: Value) -> Value:
@@ -73,9 +71,9 @@ def _cross(a: Value, b: Value) -> Value:
 def _kron(a: Value, b: Value) -> Value:
     if a.ndim != b.ndim:
         raise GraphBreak("the operands of kron differ in rank")
-    outer = reshaped(a, tuple(n for size in a.shape for n in (size, 1)))
-    inner = reshaped(b, tuple(n for size in b.shape for n in (1, size)))
-    return reshaped(outer * inner, tuple(m * n for m, n in zip(a.shape, b.shape)))
+    outer = as_shaped(a, tuple(n for size in a.shape for n in (size, 1)))
+    inner = as_shaped(b, tuple(n for size in b.shape for n in (1, size)))
+    return as_shaped(outer * inner, tuple(m * n for m, n in zip(a.shape, b.shape)))
 
 
 def _vecdot(x1: Value, x2: Value) -> Value:
@@ -91,8 +89,7 @@ def _trace(a: Value) -> Value:
 
 
 def _diag(v: Value) -> Value:
-    steps = ops.OPS["arange"].apply((), {"start": 0, "stop": v.size}, tape=v.tape).output
-    return ops.where(ops.equal(steps[:, None], steps), v, v.dtype.type(0))
+    return ops.where(ops.eye(v.size, dtype=bool), v, v.dtype.type(0))
 
 
 def _convolve(a: Value, v: Value, mode: str = "full") -> Value:
@@ -158,11 +155,6 @@ def _round(a: Value, decimals: int = 0) -> Value:
     return ops.round(a, decimals)
 
 
-def _repeat(a: Value, repeats: int, axis: int | None = None) -> Value:
-    x, axis = _along(a, axis)
-    return ops.repeat(x, repeats, axis)
-
-
 def _pad(array: Value, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
     return ops.pad(array, pad_width, mode, constant_values)
 
@@ -173,11 +165,11 @@ def _join(axis: int, lift: Callable[[Value], Value], tup: Sequence[Value]) -> Va
 
 
 def _row(x: Value) -> Value:
-    return x if x.ndim > 1 else reshaped(x, (1, x.size))
+    return x if x.ndim > 1 else as_shaped(x, (1, x.size))
 
 
 def _column(x: Value) -> Value:
-    return x if x.ndim > 1 else reshaped(x, (x.size, 1))
+    return x if x.ndim > 1 else as_shaped(x, (x.size, 1))
 
 
 def _several(arrays: Any) -> list[Value]:
@@ -206,10 +198,10 @@ FORMULAS: dict[Any, Callable[..., Value]] = {
     np.fix: lambda x: ops.trunc(floating(x)),
     np.around: _round,
     np.dot: _dot,
-    np.outer: _outer,
+    np.outer: ops.outer,
     np.einsum: _einsum,
     np.take: _take,
-    np.repeat: _repeat,
+    np.repeat: lambda a, repeats, axis=None: ops.repeat(a, repeats, axis),
     np.pad: _pad,
     np.sort: lambda a, axis=-1, kind=None: ops.sort(a, axis),
     np.round: _round,

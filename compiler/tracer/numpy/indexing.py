@@ -10,6 +10,7 @@ import numpy as np
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.types import BOOL, I64
+from opgauge.compiler.ops.layout import as_shaped, inverse, permuted
 from opgauge.compiler.tracer.numpy import selections
 from opgauge.compiler.tracer.numpy.operands import (
     array_of,
@@ -191,14 +192,14 @@ class _Flattened:
         others = [axis for axis in range(x.ndim) if axis not in axes]
         self.axis = 0 if leading else axes[0]
         self._order = [*others[: self.axis], *axes, *others[self.axis :]]
-        moved = _transposed(x, self._order)
+        moved = permuted(x, self._order)
         self._shape, sizes = moved.shape, [x.shape[axis] for axis in axes]
         merged = (
             *moved.shape[: self.axis],
             math.prod(sizes),
             *moved.shape[self.axis + len(axes) :],
         )
-        self.array = memory.reshaped(moved, merged)
+        self.array = as_shaped(moved, merged)
         self.index = _linear([memory.read(index) for index in indices.values()], sizes)
 
     def chosen(self, graph: FunctionGraph) -> Value:
@@ -207,15 +208,11 @@ class _Flattened:
         none = graph.create("full", shape=(shape[self.axis],), fill_value=False, dtype=BOOL)
         each = graph.create("full", shape=self.index.shape, fill_value=True, dtype=BOOL)
         reached = ops.scatter_assign(none, each, self.index, 0)
-        column = memory.reshaped(reached, reached.shape + (1,) * (len(shape) - self.axis - 1))
+        column = as_shaped(reached, reached.shape + (1,) * (len(shape) - self.axis - 1))
         return self.restored(memory.fitted(column, BOOL, shape))
 
     def restored(self, array: Value) -> Value:
-        return _transposed(memory.reshaped(array, self._shape), layouts.inverse(self._order))
-
-
-def _transposed(x: Value, order: list[int]) -> Value:
-    return x if order == sorted(order) else ops.transpose(x, order)
+        return permuted(as_shaped(array, self._shape), inverse(self._order))
 
 
 def _linear(indices: Sequence[Value], sizes: Sequence[int]) -> Value:

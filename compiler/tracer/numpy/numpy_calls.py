@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler import ops
-from opgauge.compiler.tracer.numpy import creation, elementwise, indexing, views
+from opgauge.compiler.tracer.numpy import creation, elementwise, floats, indexing, statistics, views
 from opgauge.compiler.tracer.numpy.formulas import FORMULAS, scipy_name
 from opgauge.compiler.tracer.numpy.operands import (
     array_of,
@@ -52,6 +51,8 @@ _ARRAY_COUNTS: dict[Any, int] = {
     **dict.fromkeys([np.dot, np.outer, np.take, np.isclose, np.inner, np.vdot, np.convolve], 2),
     **dict.fromkeys(_JOINS, 0),
     **dict.fromkeys([np.vecdot, np.tensordot, np.cross, np.kron], 2),
+    **dict.fromkeys([np.cov, np.corrcoef, np.bincount], 2),
+    np.interp: 3,
     np.select: 0,
 }
 
@@ -140,9 +141,8 @@ def _fill_diagonal(graph: FunctionGraph, a: Variable, val: Variable) -> Variable
     if x.ghost.ndim != 2 or not is_data(graph, val):
         raise GraphBreak("only a number is put on the diagonal of a matrix")
     probe(graph, np.fill_diagonal, x, val)
-    rows, columns = (graph.create("arange", start=0, stop=n) for n in x.ghost.shape)
-    new = stored(graph, x.ghost.dtype, look(graph, val))
-    memory.write(x, new, ops.equal(rows[:, None], columns))
+    diagonal = graph.create("eye", n=x.ghost.shape[0], m=x.ghost.shape[1], dtype=bool)
+    memory.write(x, stored(graph, x.ghost.dtype, look(graph, val)), diagonal)
     return NONE
 
 
@@ -151,6 +151,19 @@ def _diag(graph: FunctionGraph, v: Variable) -> Variable:
     if x.ghost.ndim == 1:
         return _computed(np.diag, FORMULAS[np.diag], graph, x)
     return FUNCTIONS[np.diagonal](graph, x)
+
+
+def _interp(
+    graph: FunctionGraph,
+    x: Variable,
+    xp: Variable,
+    fp: Variable,
+    *ends: Variable,
+    **named: Variable,
+) -> Variable:
+    statistics.limit_table(graph, xp)
+    points = creation.convert(graph, x)
+    return _computed(np.interp, statistics.interp, graph, points, xp, fp, *ends, **named)
 
 
 def _property(name: str, graph: FunctionGraph, a: Variable, /) -> Variable:
@@ -166,7 +179,11 @@ def _of_types(function: Any, graph: FunctionGraph, *args: Variable) -> Variable:
 
 
 FUNCTIONS: dict[Any, Handler] = {
-    **{function: partial(_computed, function, formula) for function, formula in FORMULAS.items()},
+    **{
+        f: partial(_computed, f, formula)
+        for f, formula in (FORMULAS | statistics.STATISTICS).items()
+    },
+    np.histogram: statistics.histogram,
     **creation.FUNCTIONS,
     **views.FUNCTIONS,
     np.where: elementwise.select,
@@ -174,6 +191,7 @@ FUNCTIONS: dict[Any, Handler] = {
     np.copyto: _copy_to,
     np.fill_diagonal: _fill_diagonal,
     np.diag: _diag,
+    np.interp: _interp,
     **{getattr(np, name): partial(_property, name) for name in ("shape", "ndim", "size")},
     **{f: partial(_of_types, f) for f in (np.isscalar, np.result_type, np.iscomplexobj)},
 }
@@ -218,6 +236,8 @@ def method(x: ArrayVariable, name: str, *args: Variable, **kwargs: Variable) -> 
     if name in ("reshape", "transpose") and set(kwargs) <= {"order"}:
         packed = args if len(args) <= 1 else (TupleVariable(args),)
         return FUNCTIONS[getattr(np, name)](graph, x, *packed, **kwargs)
+    if name == "item" and not (args or kwargs or x.ghost.ndim) and x.ghost.dtype.kind == "f":
+        return floats.float_of(x)
     if name == "astype":
         return creation.astype(graph, x, *args, **kwargs)
     if name == "copy" and not x.is_scalar:

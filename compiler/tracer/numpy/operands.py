@@ -9,6 +9,7 @@ from opgauge.compiler import ops
 from opgauge.compiler.ir import DType, Value
 from opgauge.compiler.ir.types import as_dtype
 from opgauge.compiler.ops.attrs import is_scalar
+from opgauge.compiler.ops.layout import as_shaped
 from opgauge.compiler.tracer.state import layouts, memory
 from opgauge.compiler.tracer.state.breaks import GraphBreak, Retrace
 from opgauge.compiler.tracer.state.containers import items_of
@@ -156,7 +157,7 @@ def _changing_numbers(
     source = CallTracker(np.array, (source_of(graph, TupleVariable(tuple(leaves))), dtype))
     flat = array.flatten()
     graph.guard("{}.dtype == {}", source, as_dtype(flat.dtype))
-    return memory.reshaped(graph.add_input(source, flat), array.shape)
+    return as_shaped(graph.add_input(source, flat), array.shape)
 
 
 def from_nested(

@@ -146,12 +146,8 @@ def _norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     return ops.power(total, np.reciprocal(ord, dtype=x.dtype))
 
 
-def _softmax(x: Value, axis: Any = None) -> Value:
-    powers = ops.exp(floating(x) - ops.max(x, axis, True))
-    return powers / ops.sum(powers, axis, True)
-
-
 def _log_softmax(x: Value, axis: Any = None) -> Value:
+    """Unlike the op, SciPy does not shift by an infinite maximum."""
     top = ops.max(floating(x), axis, True)
     shifted = x - ops.where(ops.isfinite(top), top, 0)
     return shifted - ops.log(ops.sum(ops.exp(shifted), axis, True))
@@ -185,7 +181,7 @@ REDUCTIONS: dict[Any, Callable[..., Value]] = {
     np.linalg.norm: _norm,
 }
 SCIPY_REDUCTIONS: dict[str, Callable[..., Value]] = {
-    "softmax": _softmax,
+    "softmax": lambda x, axis=None: ops.softmax(floating(x), axis),
     "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
 }

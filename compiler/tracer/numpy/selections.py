@@ -13,6 +13,7 @@ import numpy as np
 from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops.attrs import is_scalar
+from opgauge.compiler.ops.layout import as_shaped
 from opgauge.compiler.tracer.numpy.operands import array_of, is_none, stored
 from opgauge.compiler.tracer.state import memory
 from opgauge.compiler.tracer.state.breaks import GraphBreak
@@ -60,7 +61,7 @@ def _aligned(mask: ArrayVariable, x: ArrayVariable) -> Value:
     shape = mask.ghost.shape
     if not shape or shape != x.ghost.shape[: len(shape)]:
         raise GraphBreak(UNKNOWN_COUNT, ragged=True)
-    return memory.reshaped(memory.read(mask), shape + (1,) * (x.ghost.ndim - len(shape)))
+    return as_shaped(memory.read(mask), shape + (1,) * (x.ghost.ndim - len(shape)))
 
 
 def axes_of(graph: FunctionGraph, x: SelectionVariable, axis: Variable = NONE) -> Variable:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from opgauge.compiler.tracer.numpy import elementwise, numpy_calls, selections
+from opgauge.compiler.tracer.numpy import elementwise, floats, numpy_calls, selections
 from opgauge.compiler.tracer.numpy.operands import leaves_of
 from opgauge.compiler.tracer.python import attributes, builtin_calls, contexts, methods, records
 from opgauge.compiler.tracer.python.binding import Keywords, bind
@@ -29,8 +29,10 @@ from opgauge.compiler.tracer.state.factory import (
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
 from opgauge.compiler.tracer.state.trackers import AttributeTracker, ItemTracker, Tracker
 from opgauge.compiler.tracer.state.variables import (
+    ArrayVariable,
     ConstantVariable,
     DictVariable,
+    FloatVariable,
     FunctionVariable,
     GeneratorVariable,
     InstanceVariable,
@@ -97,6 +99,15 @@ def _call_constant(
     graph: FunctionGraph, callee: ConstantVariable, args: Sequence[Variable], kwargs: Keywords
 ) -> Variable:
     function = callee.value
+    has_float = FloatVariable in map(type, args) and not kwargs
+    if has_float and (result := floats.call(graph, function, args)):
+        return result
+    if (
+        function is float
+        and len(args) == 1
+        and isinstance(x := look(graph, args[0]), ArrayVariable)
+    ):
+        return floats.float_of(x)
     if SelectionVariable in map(type, args):
         if function in (np.sum, np.mean):
             return methods.method(graph, args[0], function.__name__, args[1:], kwargs)

@@ -10,7 +10,7 @@ import numpy as np
 from opgauge.compiler.ir.types import is_supported
 from opgauge.compiler.tracer.bytecode.primitives import build_tuple
 from opgauge.compiler.tracer.state import memory
-from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.breaks import GraphBreak, Retrace
 from opgauge.compiler.tracer.state.function_graph import (
     FunctionGraph,
     fingerprint,
@@ -29,6 +29,7 @@ from opgauge.compiler.tracer.state.variables import (
     ConstantVariable,
     DictVariable,
     DynamicVariable,
+    FloatVariable,
     FunctionVariable,
     InstanceVariable,
     ListVariable,
@@ -42,6 +43,7 @@ from opgauge.compiler.tracer.state.variables import (
 MAX_ITEMS = 256  # longer containers are not looked into
 # Keys in the log: the mutable outside objects that have been read, and those that have changed.
 OBJECTS, MUTATED = "outside objects", "mutated objects"
+FLOATS = "floats"  # likewise: how many calls of `float` the graph has taken over
 RAGGED = "an array whose shape keeps changing"
 _NUMPY_CALLABLES = (np.ufunc, type(np.sum))
 _MUTABLES: dict[type, Callable[..., Variable]] = {
@@ -175,6 +177,9 @@ def guard_length(graph: FunctionGraph, items: Any, tracker: Tracker) -> None:
 
 def look(graph: FunctionGraph, variable: Variable) -> Variable:
     """The variable, read if it has not been yet."""
+    if isinstance(variable, FloatVariable):
+        graph.history.escaping.add((FLOATS, graph.get(FLOATS)))
+        raise Retrace
     if isinstance(variable, UnreadVariable):
         return VariableFactory.from_value(variable.value, graph, variable.tracker)
     return variable

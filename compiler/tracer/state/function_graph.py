@@ -69,7 +69,7 @@ class History:
     varying: set[str] = field(default_factory=set)  # numbers that are expected to change
     ragged: set[str] = field(default_factory=set)  # arrays that, if their shape changes, will go on
     long_loops: set[tuple[CodeType, int]] = field(default_factory=set)
-    escaping: set[int] = field(default_factory=set)  # selections that Python turned out to need
+    escaping: set[Hashable] = field(default_factory=set)  # selections and floats that Python needs
     call: object = None  # stands for the call that is being traced
 
     def changed(self, source: str, form: Hashable) -> bool:

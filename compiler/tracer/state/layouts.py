@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from opgauge.compiler.ir import Array, DType, Shape
+from opgauge.compiler.ops.layout import inverse
 
 _FEW = 12  # up to here, trying each pair is quicker than finding addresses
 _buffers: WeakValueDictionary[str, Array] = WeakValueDictionary()
@@ -31,10 +32,6 @@ def _untouched(size: int) -> Array:
     if (void := _buffers.get("ghosts")) is None or void.size < size:
         void = _buffers["ghosts"] = np.empty(size, np.uint8)
     return void
-
-
-def inverse(order: Sequence[int]) -> list[int]:
-    return sorted(range(len(order)), key=order.__getitem__)
 
 
 def miniature(array: Array) -> Array:

@@ -11,6 +11,8 @@ import numpy as np
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Array, Value
 from opgauge.compiler.ir.types import BOOL
+from opgauge.compiler.ops.layout import as_shaped, inverse, stretched
+from opgauge.compiler.ops.reduction import as_type
 from opgauge.compiler.tracer.state import layouts
 from opgauge.compiler.tracer.state.breaks import Cut, GraphBreak
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
@@ -55,12 +57,12 @@ class View(NamedTuple):
     def write(self, x: Value, part: Value) -> Value:
         """`x`, with `part` in place of this view of it."""
         if self.kind == "transpose":
-            return ops.transpose(part, layouts.inverse(self.arg))
+            return ops.transpose(part, inverse(self.arg))
         if self.kind == "reshape" or (part.size == x.size and not self._reverses()):
-            return reshaped(part, x.shape)
+            return as_shaped(part, x.shape)
         keys = [key for key in self.arg[:-1] if key is not None]
         cuts = [key if isinstance(key, slice) else slice(key, key + 1 or None) for key in keys]
-        part = reshaped(part, tuple(len(range(n)[cut]) for n, cut in zip(x.shape, cuts)))
+        part = as_shaped(part, tuple(len(range(n)[cut]) for n, cut in zip(x.shape, cuts)))
         bounds = zip(*((cut.start, cut.stop, cut.step) for cut in cuts))
         return ops.slice_assign(x, part, *bounds)
 
@@ -112,13 +114,9 @@ class Version(NamedTuple):
         return versions[::-1]
 
 
-def reshaped(x: Value, shape: tuple[int, ...]) -> Value:
-    return x if x.shape == shape else ops.reshape(x, shape)
-
-
 def diagonal(x: Value) -> Value:
     step = x.shape[1] + 1
-    return reshaped(x, (x.size,))[: min(x.shape) * step : step]
+    return as_shaped(x, (x.size,))[: min(x.shape) * step : step]
 
 
 def outside_array(
@@ -218,14 +216,14 @@ def write(x: ArrayVariable, value: Value, mask: Value | None = None) -> None:
 
 
 def converted(value: Value, dtype: Any) -> Value:
-    return value if dtype is None or value.dtype == dtype else ops.cast(value, dtype)
+    return value if dtype is None else as_type(value, dtype)
 
 
 def fitted(value: Value, dtype: np.dtype[Any], shape: tuple[int, ...]) -> Value:
     value = converted(value, dtype)
     while value.ndim > len(shape) and value.shape[0] == 1:
         value = ops.reshape(value, value.shape[1:])
-    return value if value.shape == shape else ops.broadcast_to(value, shape)
+    return stretched(value, shape)
 
 
 def is_written_back(x: ArrayVariable, new: ArrayVariable) -> bool:

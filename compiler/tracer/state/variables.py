@@ -94,6 +94,13 @@ class SelectionVariable(Variable):
 
 
 @dataclass(eq=False, repr=False)
+class FloatVariable(Variable):
+    """A Python float that the graph computes, as a NumPy scalar of float64."""
+
+    scalar: ArrayVariable
+
+
+@dataclass(eq=False, repr=False)
 class TupleVariable(Variable):
     items: tuple[Variable, ...]
 
