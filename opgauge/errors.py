@@ -31,6 +31,11 @@ class UnsupportedError(OpgaugeError):
     """A target or importer lacks something that a valid program needs."""
 
 
+def not_utf8(path: object, error: UnicodeDecodeError) -> OpgaugeError:
+    line = error.object.count(b"\n", 0, error.start) + 1
+    return OpgaugeError(f"{path}: line {line} is not UTF-8; save the file as UTF-8")
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> OpgaugeError:
     """The error for a name that is not among `choices`, with the likeliest fix."""
     import difflib

@@ -8,7 +8,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from opgauge.errors import OpgaugeError
+from opgauge.errors import OpgaugeError, not_utf8
 
 MIB = 1 << 20
 TOML_LIMIT = 16 * MIB
@@ -45,8 +45,7 @@ def read_toml(path: Path) -> tuple[str, dict[str, Any]]:
         text = read_bytes(path, TOML_LIMIT).decode("utf-8-sig")
         return text, tomllib.loads(with_newlines(text))
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise OpgaugeError(f"{path}: line {line} is not UTF-8; save the file as UTF-8") from None
+        raise not_utf8(path, error) from None
     except RecursionError:
         raise OpgaugeError(f"{path}: its values are nested too deeply") from None
     except ValueError as error:

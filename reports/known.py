@@ -1,7 +1,7 @@
 """The known-failures file: what is expected to fail, how, and why."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,15 +12,24 @@ from opgauge.reports.records import Known, Record, State, visible
 from opgauge.reports.selectors import Index, Selector, exactly
 
 VERSION = 1
+_KEYS = ("selector", "target", "state", "reason")
 # An entry that expects a pass makes an exception to an earlier, wider one.
 _STATES = [state.value for state in State if state not in (State.KNOWN_FAILURE, State.NOT_RUN)]
 
 
 class Entry(NamedTuple):
-    selector: str
-    state: State
+    selectors: tuple[str, ...]
+    states: tuple[State, ...]  # a case may give any of them
     reason: str
     target: str = ""  # every target, if empty
+
+    @property
+    def failures(self) -> tuple[State, ...]:
+        return tuple(state for state in self.states if state is not State.PASS)
+
+    def is_shown_by(self, state: State) -> bool:
+        """Only a failure shows that an entry is needed, unless it is an exception to another."""
+        return state in (self.failures or self.states)
 
     def applies_to(self, target: str) -> bool:
         return self.target.lower() in ("", target.lower())
@@ -34,15 +43,42 @@ class KnownFailures:
             self.entries = _entries(data)
         except OpgaugeError as error:
             raise OpgaugeError(f"{path}: {error}") from None
-        self.index = Index([(Selector(e.selector), n) for n, e in enumerate(self.entries)])
+        pairs = [(Selector(s), n) for n, entry in enumerate(self.entries) for s in entry.selectors]
+        self.index = Index(pairs)
 
     def matching(self, case: str, target: str) -> list[int]:
         """Positions of entries, in order. The last decides."""
-        return sorted(n for n in self.index.find(case) if self.entries[n].applies_to(target))
+        return sorted({n for n in self.index.find(case) if self.entries[n].applies_to(target)})
 
     def expectation(self, positions: Sequence[int]) -> Known | None:
         entry = self.entries[positions[-1]] if positions else None
-        return Known(entry.state, entry.reason) if entry and entry.state != State.PASS else None
+        if not entry or not entry.failures:
+            return None
+        first = entry.failures[0]
+        return Known(first, entry.reason, tuple(s for s in entry.states if s is not first))
+
+    def name(self, position: int) -> str:
+        return f"{self.path.name}: {', '.join(map(repr, self.entries[position].selectors))}"
+
+    def suspicions(
+        self, records: Iterable[Record], totals: Sequence[int]
+    ) -> dict[str, tuple[int, int]]:
+        """An entry that lets cases pass is stale once all do. `totals` is how many each decides."""
+        doubted = {
+            n
+            for n, entry in enumerate(self.entries)
+            if totals[n] and entry.failures and State.PASS in entry.states
+        }
+        passing = [r for r in records if r.state is State.PASS] if doubted else []
+        passed = Counter(n for record in passing for n in self.matching(*record.key)[-1:])
+        return {
+            f"{self.name(n)} (entry {n + 1}) is stale, as none of its cases fails": (
+                count,
+                totals[n],
+            )
+            for n, count in sorted(passed.items())
+            if n in doubted
+        }
 
     def update(self, records: Iterable[Record], stale: Iterable[int], partial: set[int]) -> str:
         """Makes the file agree with `records`, keeping its comments. Returns what it did.
@@ -53,16 +89,17 @@ class KnownFailures:
         outcomes = defaultdict(list)
         for record, positions in ran:
             for position in positions[-1:]:
-                outcomes[position].append(_actual(record) == self.entries[position].state)
+                outcomes[position].append(self.entries[position].is_shown_by(_actual(record)))
         removed = {*stale, *(n for n, held in outcomes.items() if not any(held))} - partial
         added = []
         for record, positions in ran:
             expected = self.expectation([n for n in positions if n not in removed])
             actual = _actual(record)
-            if (actual != expected.state) if expected else (record.failed and actual != State.PASS):
+            failed = record.failed and actual is not State.PASS
+            if (actual not in expected.states) if expected else failed:
                 # TOML cannot hold a lone surrogate, as in a file name that is not UTF-8.
                 selector = re.sub("[\ud800-\udfff]", "*", exactly(record.id))
-                added.append(Entry(selector, actual, _reason(record), record.target))
+                added.append(Entry((selector,), (actual,), _reason(record), record.target))
         if removed or added:
             self._save(removed, added)
         return f"{self.path}: {len(added)} added, {len(removed)} removed"
@@ -98,8 +135,8 @@ def _edited(text: str, removed: set[int], added: Sequence[Entry]) -> str:
     document = tomlkit.parse(f"{text}\n")
     tables: Any = document.setdefault("failure", tomlkit.aot())
     for entry in added:
-        where = {"selector": entry.selector, "target": entry.target}
-        tables.append({**where, "state": entry.state.value, "reason": entry.reason})
+        where = {"selector": entry.selectors[0], "target": entry.target}
+        tables.append({**where, "state": entry.states[0].value, "reason": entry.reason})
     ending = ""
     for position in sorted(removed, reverse=True):
         # To tomlkit, the comment above an entry is the end of the one before, and would go with it.
@@ -133,14 +170,21 @@ def _entries(data: dict[str, Any]) -> list[Entry]:
 
 
 def _entry(table: dict[str, Any]) -> Entry:
-    for key in table.keys() - set(Entry._fields):
-        raise unknown("key", key, Entry._fields)
-    for key in ("selector", "state", "reason", *table):
-        if not isinstance(table.get(key), str) or not table[key].strip():
-            raise OpgaugeError(f"{key!r} must be given, as a string")
+    for key in table.keys() - set(_KEYS):
+        raise unknown("key", key, _KEYS)
+    selectors, states = (_texts(table, key, several=True) for key in ("selector", "state"))
+    for state in states:
+        if state.lower() not in _STATES:  # the tables show failures in capitals
+            raise unknown("state", state, _STATES)
+    (reason,) = _texts(table, "reason")
+    (target,) = _texts(table, "target") if "target" in table else ("",)
+    return Entry(selectors, tuple(dict.fromkeys(State(s.lower()) for s in states)), reason, target)
+
+
+def _texts(table: dict[str, Any], key: str, *, several: bool = False) -> tuple[str, ...]:
+    given = table.get(key)
+    texts = given if several and isinstance(given, list) and given else [given]
+    if not all(isinstance(text, str) and text.strip() for text in texts):
+        raise OpgaugeError(f"{key!r} must be given, as a string" + " or a list of them" * several)
     # A name copied from a table may bring its padding along.
-    table = {key: text if key == "reason" else text.strip() for key, text in table.items()}
-    state = table["state"].lower()  # the tables show failures in capitals
-    if state not in _STATES:
-        raise unknown("state", table["state"], _STATES)
-    return Entry(**{**table, "state": State(state)})
+    return tuple(text.strip() for text in texts)

@@ -1,7 +1,7 @@
 """Merging results: the shards of a run, and runs of other targets or suites."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
@@ -65,7 +65,20 @@ def _join_shards(group: Sequence[tuple[Shard, Part]]) -> Part:
         raise OpgaugeError(f"missing shard{'s' * (count > 1)} {names} of {run}")
     parts = list(found.values())
     _require_same(parts, "opgauge version", _release)
-    return Part(f"the shards of {leader.name}", _union([part.results for part in parts]))
+    shards = [part.results for part in parts]
+    whole = _union(shards)
+    problems = [*whole.problems, *confirmed([shard.suspicions for shard in shards])]
+    return Part(f"the shards of {leader.name}", replace(whole, problems=problems))
+
+
+def confirmed(suspicions: Sequence[Mapping[str, tuple[int, int]]]) -> list[str]:
+    """The problems that the parts of a run show between them."""
+    needed = {problem: total for part in suspicions for problem, (_, total) in part.items()}
+    return [
+        problem
+        for problem, total in needed.items()
+        if sum(part[problem][0] for part in suspicions if problem in part) == total
+    ]
 
 
 def _union(parts: Sequence[Results]) -> Results:
@@ -78,6 +91,7 @@ def _union(parts: Sequence[Results]) -> Results:
         runs=[run for part in parts for run in part.runs],
         shard=None,
         problems=list(dict.fromkeys(problem for part in parts for problem in part.problems)),
+        suspicions={},
     )
 
 

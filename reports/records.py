@@ -25,8 +25,13 @@ class State(enum.StrEnum):
 class Known(NamedTuple):
     """What the known-failures file expects of a case."""
 
-    state: State
+    state: State  # once the case has run, the one that it gave, if that was expected
     reason: str
+    others: tuple[State, ...] = ()  # expected too
+
+    @property
+    def states(self) -> tuple[State, ...]:
+        return self.state, *self.others
 
 
 class Stamp(NamedTuple):
@@ -121,6 +126,8 @@ class Results:
     runs: Sequence[Run] = ()
     shard: Shard | None = None
     problems: Sequence[str] = ()  # what fails the run and belongs to no one case
+    # Problems that hold only if all shards agree: the cases here that show each, of those needed.
+    suspicions: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     history: Sequence[Point] = ()  # the runs before this one, oldest first
 
     @property

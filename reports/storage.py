@@ -51,6 +51,7 @@ def dump_results(results: Results) -> str:
         "runs": [asdict(run) for run in results.runs],
         **({"shard": results.shard._asdict()} if results.shard else {}),
         "problems": results.problems,
+        **({"suspicions": results.suspicions} if results.suspicions else {}),
         **({"history": history} if history else {}),
     }
     encode = json.JSONEncoder(check_circular=False).encode
@@ -62,7 +63,8 @@ def dump_results(results: Results) -> str:
 def record_to_data(record: Record) -> dict[str, Any]:
     data: dict[str, Any] = {name: value for name, value in zip(Record._fields, record) if value}
     if record.known:
-        data["known"] = record.known._asdict()
+        state, reason, others = record.known
+        data["known"] = {"state": state, "reason": reason, **({"others": others} if others else {})}
     if record.since:
         data["since"] = record.since._asdict()
     return {"id": record.id, "target": record.target, **data}
@@ -103,7 +105,7 @@ def record_from_data(data: Any) -> Record:
     if "seconds" in fields:
         fields["seconds"] = _seconds(data)
     if "known" in fields:
-        fields["known"] = Known(_state(data["known"]), _get(data["known"], "reason", str))
+        fields["known"] = _known(data["known"])
     if "options" in fields:
         _strings(data, "options", list)
     if "since" in fields:
@@ -137,6 +139,7 @@ def _results(data: dict[str, Any]) -> Results:
         [_run(run) for run in _get(data, "runs", list)],
         _shard(data["shard"]) if "shard" in data else None,
         _strings(data, "problems", list),
+        _shares(data, "suspicions") if "suspicions" in data else {},
         [_point(point) for point in _get(data, "history", list)] if "history" in data else (),
     )
 
@@ -146,18 +149,28 @@ def _run(data: Any) -> Run:
     return Run(*when, _strings(data, "versions", dict), _strings(data, "hardware", list))
 
 
+def _known(data: Any) -> Known:
+    others = _strings(data, "others", list) if "others" in data else ()
+    return Known(_state(data), _get(data, "reason", str), tuple(map(State, others)))
+
+
 def _stamp(data: Any) -> Stamp:
     return Stamp(_get(data, "number", int), _get(data, "started", str), _get(data, "commit", str))
 
 
-def _point(data: Any) -> Point:
-    scores = {}
-    for target, score in _get(data, "scores", dict).items():
-        match score:
-            case [int(passed), int(ran)] if 0 <= passed <= ran:
-                scores[target] = passed, ran
+def _shares(data: Any, name: str) -> dict[str, tuple[int, int]]:
+    found = {}
+    for key, pair in _get(data, name, dict).items():
+        match pair:
+            case [int(some), int(total)] if 0 <= some <= total:
+                found[key] = some, total
             case _:
-                raise ValueError(f"{score!r:.60} is not a count of cases passed and run")
+                raise ValueError(f"in {name!r}, {pair!r:.60} is not a count out of a total")
+    return found
+
+
+def _point(data: Any) -> Point:
+    scores = _shares(data, "scores")
     return Point(_stamp(data), scores)
 
 

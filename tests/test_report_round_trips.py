@@ -191,4 +191,4 @@ def test_an_edit_during_the_run_is_kept(tmp_path):
     known = KnownFailures(path)
     path.write_text(entry("mine") + entry("a"))
     known.update([record("m::a", failed=True), record("m::b", "wrong")], [], set())
-    assert [found.selector for found in KnownFailures(path).entries] == ["m::mine", "m::b"]
+    assert [found.selectors[0] for found in KnownFailures(path).entries] == ["m::mine", "m::b"]

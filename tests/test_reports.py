@@ -128,6 +128,13 @@ def test_parts_that_do_not_fit(capsys, parts, message):
     assert message in capsys.readouterr().err and not OUT.exists()
 
 
+@pytest.mark.parametrize(("shown", "status"), [({"odd": (2, 3)}, 1), ({"odd": (1, 3)}, 0), ({}, 0)])
+def test_a_suspicion_is_a_problem_once_all_shards_share_it(shown, status):
+    parts = [shard(1, 2, suspicions={"odd": (1, 3)}), shard(2, 2, suspicions=shown)]
+    assert main(["report", *(save(f"{n}.json", part) for n, part in enumerate(parts))]) == status
+    assert read_results(OUT / "results.json").problems == ["odd"] * status
+
+
 def test_a_matrix_of_targets_and_shards_merges():
     parts = [shard(n, 2, target, target) for target in ("cpu", "xla") for n in (2, 1)]
     parts.append(results(record("m::test_1", target="cuda")))
@@ -403,6 +410,14 @@ def test_known_failures_as_people_type_them():
     assert expectations(record("m::a"), record("m::a", target="xla")) == ["wrong", None]
 
 
+def test_an_update_keeps_a_cause_that_still_fails():
+    Path("known.toml").write_text(entry("m").replace('"wrong"', '["pass", "wrong", "error"]'))
+    known = Known(State.ERROR, "why")
+    cases = [record("m::a"), record("m::b", "known failure", known=known), record("m::c", "crash")]
+    assert KnownFailures(Path("known.toml")).update(cases, [], set()).endswith("1 added, 0 removed")
+    assert expectations(*cases) == ["wrong", "wrong", "crash"]
+
+
 def test_an_update_keeps_what_it_did_not_run():
     Path("known.toml").write_text(entry("m::*"))
     fixed = record("m::a", failed=True, known=Known(State.WRONG, "why"))
@@ -419,6 +434,8 @@ def test_an_update_keeps_what_it_did_not_run():
         (entry("m").replace("[[failure]]", "[failure]"), "must start with [[failure]]"),
         (entry("m") + entry("m", "wrnog"), "in entry 2, unknown state 'wrnog'"),
         (entry("m", extra='targets = "cpu"'), "did you mean 'target'"),
+        (entry("m").replace('"wrong"', "[]"), "'state' must be given, as a string or a list"),
+        (entry("m").replace('"wrong"', '["pass", "odd"]'), "unknown state 'odd'"),
         (entry("m").replace('"why"', '""'), "'reason' must be given"),
     ],
 )

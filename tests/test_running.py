@@ -266,6 +266,31 @@ def test_known_failures_feed_pytest_and_the_table(tmp_path):
     assert re.findall("'(.*)' matches no case", output) == ["test_known::test_renamed"]
 
 
+def test_one_entry_covers_a_cause_until_none_of_its_cases_fails(tmp_path):
+    source = """
+        import os, pytest
+        BROKEN = os.path.exists("broken")
+        def test_int64(): assert not BROKEN
+        def test_float64(): 1 / (not BROKEN)
+        def test_small_int64(): pass
+        @pytest.mark.opgauge(targets=["xla"])
+        def test_other_int64(): pass
+    """
+    project, broken = Project(tmp_path, test_wide=source), tmp_path / "broken"
+    entry = '[[failure]]\nselector = ["*int64", "*float64"]\nreason = "32 bits"\nstate = '
+    known = project.write("opgauge-known-failures.toml", entry + '["pass", "wrong", "error"]')
+    broken.touch()
+    assert "1 of 3 passed, 0 failed" in project.run(".", "-n", 0, status=0)
+    assert project.records()["test_float64"]["known"] == {"state": "error", "reason": "32 bits"}
+    broken.unlink()
+    for n in (1, 2):  # neither sees all of its cases
+        project.run(".", "-n", 0, "--shard", f"{n}/2", "--out", n, status=0)
+    assert "none of its cases fails" in project.call("opgauge", "report", 1, 2, status=1)
+    assert "none of its cases fails" in project.call("pytest", status=1)
+    project.run(".", "-n", 0, "--update-known-failures", status=0)
+    assert "int64" not in known.read_text()
+
+
 def test_a_projects_classes_targets_and_settings(tmp_path):
     targets = """
         from opgauge import Target, compile, register_target

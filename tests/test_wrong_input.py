@@ -97,6 +97,14 @@ def test_one_message(project, capsys, words, message):
     assert message in line and reports() == EARLIER
 
 
+@pytest.mark.parametrize("start", ["graph g() {", "<ir_version: 9>"])
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("cp1252", 2)])
+def test_a_graph_file_that_is_not_utf8(project, capsys, start, encoding, line):
+    Path("g.txt").write_text(f"{start}\n# café\n", encoding)
+    assert main(["opt", "g.txt"]) == 2
+    assert f"g.txt: line {line} is not UTF-8; save the file as UTF-8" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("words", ["run", "report good.json", "opt g.txt", "fuzz", "mutate"])
 @pytest.mark.parametrize(
     ("content", "message"),

@@ -9,7 +9,7 @@ import onnx
 import onnx.parser
 from onnx import ModelProto
 
-from opgauge.errors import OpgaugeError
+from opgauge.errors import OpgaugeError, not_utf8
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
 
@@ -30,6 +30,8 @@ def load(model: ModelLike) -> ModelProto:
             return _parse(model)
         source = str(model)
         return _read(Path(model))
+    except UnicodeDecodeError as error:
+        raise not_utf8(source, error) from None
     except Exception as error:  # each format's reader has error types of its own
         raise OpgaugeError(f"cannot read {source} as ONNX: {brief(error)}") from None
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from opgauge.errors import OpgaugeError
+from opgauge.errors import OpgaugeError, not_utf8
 from opgauge.harness.plugin.options import names_in
 from opgauge.harness.plugin.settings import Settings, importing, load_settings
 
@@ -31,7 +31,9 @@ def load_graph(path: Path) -> Any:
         return load_model(path)
     try:
         return parse(path.read_text(encoding="utf-8-sig"))
-    except (UnicodeDecodeError, OpgaugeError) as error:
+    except UnicodeDecodeError as error:
+        raise not_utf8(path, error) from None
+    except OpgaugeError as error:
         raise OpgaugeError(f"{path}: {error}") from None
 
 

@@ -103,6 +103,10 @@ def surplus(cases: Sequence[tuple[pytest.Item, Record]], targets: Sequence[str])
                 yield item
 
 
+def applies_to(item: pytest.Item, target: str) -> bool:
+    return target in keywords(item).get("targets", [target])
+
+
 def reasons_to_skip(
     cases: Sequence[tuple[pytest.Item, Record]], *, full: bool
 ) -> Iterator[tuple[pytest.Item, str]]:
@@ -111,7 +115,7 @@ def reasons_to_skip(
         if not is_case(item) or misuse(item):
             continue
         said = keywords(item)
-        if record.target not in said.get("targets", [record.target]):
+        if not applies_to(item, record.target):
             yield item, f"applies only to {', '.join(sorted(said['targets']))}"
         elif not full and load_target(record.target).slow and not _in_sample(record, said, seen):
             yield item, f"{record.target} is slow, so it runs a sample; --full runs every case"

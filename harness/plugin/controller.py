@@ -23,6 +23,7 @@ from opgauge.harness.plugin.reruns import options_to_keep
 from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.disk import describe, require_writable
 from opgauge.reports.known import KnownFailures
+from opgauge.reports.merge import confirmed
 from opgauge.reports.records import Record, Results, Run, Shard, State, in_order
 from opgauge.reports.storage import RESULTS, record_from_data
 
@@ -199,11 +200,13 @@ class Controller:
         if self.interrupted and not self.records and self._has_earlier_report():
             self.lines.append(f"No case ran, so the reports in {self.folder} are unchanged")
             return status
-        stale, updated = self.collection.get("stale", []), ""
+        stale, updated, suspicions = self.collection.get("stale", []), "", {}
         if self.config.option.opgauge_update_known_failures and self.collection:
             updated = self.known.update(records, stale, self._partly_run(records))
             stale = []
-        results = self._results(records, stale)
+        elif self.collection:
+            suspicions = self.known.suspicions(records, self.collection["decided"])
+        results = self._results(records, stale, suspicions)
         if self.folder:
             from opgauge.reports.files import write_reports
             from opgauge.reports.tables import Tables
@@ -243,20 +246,21 @@ class Controller:
         ran = Counter(n for r in records if r.ran for n in self.known.matching(*r.key))
         exact = {record.id for record in records if record.ran}
         unseen = {
-            n for n in self.collection["elsewhere"] if self.known.entries[n].selector not in exact
+            n for n in self.collection["elsewhere"] if {*self.known.entries[n].selectors} - exact
         }
         return unseen | {n for n, count in enumerate(self.collection["matches"]) if ran[n] < count}
 
-    def _results(self, records: list[Record], stale: list[int]) -> Results:
+    def _results(
+        self, records: list[Record], stale: list[int], suspicions: dict[str, tuple[int, int]]
+    ) -> Results:
         problems, part = list(self.problems), self.settings.shard
         shard = Shard(*part, self.collection.get("digest", "")) if part else None
         if self.interrupted:
             problems.append(INTERRUPTED)
         elif self.folder and (left := sum(r.message == _STOPPED for r in records)):
             problems.append(f"the run stopped with {left:,} case(s) not run")
-        for position in stale:
-            selector = self.known.entries[position].selector
-            problems.append(f"{self.known.path.name}: {selector!r} matches no case")
+        problems += [f"{self.known.name(position)} matches no case" for position in stale]
+        problems += [] if shard else confirmed([suspicions])
         for target in self.settings.targets if self.folder and not shard else ():
             if {r.state for r in records if r.target == target and r.ran} == {State.UNSUPPORTED}:
                 problems.append(f"nothing was checked on {target}: every case is unsupported")
@@ -267,7 +271,15 @@ class Controller:
             sorted(self.hardware),
         )
         targets = self.collection.get("targets") or dict.fromkeys(self.settings.targets, "")
-        return Results(records, targets, self.settings.seed, [run], shard, problems)
+        return Results(
+            records,
+            targets,
+            self.settings.seed,
+            [run],
+            shard,
+            problems,
+            suspicions if shard else {},
+        )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, Any, Any]:

@@ -22,14 +22,19 @@ class Matches:
     def __init__(self, config: pytest.Config, settings: Settings, known: KnownFailures) -> None:
         self.config, self.known, self.settings = config, known, settings
         self.modules: set[str] = set()  # those with cases
-        self.counts: Counter[int] = Counter()
+        self.matched: set[int] = set()
+        self.counts: Counter[int] = Counter()  # of the cases that can run
+        self.decided: Counter[int] = Counter()  # of those, where no later entry overrules it
         self.on_any_target: set[int] = set()
 
-    def add(self, record: Record) -> Known | None:
+    def add(self, record: Record, *, can_run: bool) -> Known | None:
         """Counts a collected case, and gives what is expected of it."""
         positions = self.known.matching(*record.key)
         self.modules.add(record.id.partition("::")[0])
-        self.counts.update(positions)
+        self.matched.update(positions)
+        if can_run:
+            self.counts.update(positions)
+            self.decided.update(positions[-1:])
         self.on_any_target.update(self.known.index.find(record.id))
         return self.known.expectation(positions)
 
@@ -38,7 +43,8 @@ class Matches:
         elsewhere = self._may_match_elsewhere(uncollected) if positions else set()
         return {
             "matches": [self.counts[n] for n in positions],
-            "stale": [n for n in positions if not self.counts[n] and n not in elsewhere],
+            "decided": [0 if n in elsewhere else self.decided[n] for n in positions],
+            "stale": [n for n in positions if n not in self.matched and n not in elsewhere],
             "elsewhere": sorted(elsewhere),
         }
 
@@ -51,11 +57,14 @@ class Matches:
             for root in (self.settings.root, cases.SHIPPED)
         )
         both, found = project | shipped, set()
+        with_shipped = any(module.startswith("suites.") for module in self.modules)
         for position, entry in enumerate(self.known.entries):
-            modules = both if entry.selector.startswith("suites") else project
+            named = with_shipped or any(text.startswith("suites") for text in entry.selectors)
+            modules = both if named else project
+            left_out = any(any(map(Selector(s).may_match_in, modules)) for s in entry.selectors)
             other_target = not any(map(entry.applies_to, self.settings.targets))
             other_target &= position in self.on_any_target
-            if narrowed or other_target or any(map(Selector(entry.selector).may_match_in, modules)):
+            if narrowed or other_target or left_out:
                 found.add(position)
         return found
 

@@ -9,7 +9,7 @@ from typing import Any
 import pytest
 
 from opgauge.errors import UnsupportedError
-from opgauge.reports.records import Record, State
+from opgauge.reports.records import Known, Record, State
 
 _LONGEST_TEXT = 50_000
 _DEEPEST = 32
@@ -66,12 +66,16 @@ def settle(record: Record, report: pytest.TestReport, *, may_lack: bool = False)
     known = record.known
     if not record.ran or record.state is State.KNOWN_FAILURE:
         return record
-    if known and record.state is known.state:
+    if known and record.state in known.states:
+        if record.state is State.PASS:
+            return record._replace(known=None)
         report.outcome, report.wasxfail = "skipped", known.reason
-        return record._replace(state=State.KNOWN_FAILURE, failed=False)
+        known = Known(record.state, known.reason)
+        return record._replace(state=State.KNOWN_FAILURE, failed=False, known=known)
     if known:
         did = "passed" if record.state is State.PASS else f"gave {record.state}"
-        note = f"{did}, but the known-failures file expects {known.state} ({known.reason})"
+        expected = " or ".join(known.states)
+        note = f"{did}, but the known-failures file expects {expected} ({known.reason})"
         message = f"{record.message}\n\n{note}".strip()
         if report.failed:
             report.sections.append(("opgauge", note))

@@ -122,11 +122,12 @@ class Worker:
             copies[record.key] += 1
             if copies[record.key] > 1:  # files of one name, in folders that are not packages
                 record = record._replace(id=f"{record.id} #{copies[record.key]}")
-            known = self.matches.add(record)
+            barred = item in skips and not cases.applies_to(item, record.target)
+            known = self.matches.add(record, can_run=not barred)
             item.stash[RECORD] = record._replace(known=known, message=skips.get(item, ""))
             if item in skips:
                 item.add_marker(pytest.mark.skip(skips[item]))
-            elif known and known.state in (State.CRASH, State.TIMEOUT) and not self.watchdog:
+            elif known and {State.CRASH, State.TIMEOUT} & {*known.states} and not self.watchdog:
                 item.add_marker(pytest.mark.xfail(reason=known.reason, run=False))
 
     def _deal(self, items: list[pytest.Item], number: int, total: int) -> None:

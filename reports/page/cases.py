@@ -59,7 +59,7 @@ def _outcome(record: Record, results: Results) -> Iterator[Block]:
     if record.since and record.ran:
         yield "status", "Failing since", str(record.since)
     if record.known:
-        yield "status", f"Known to be {record.known.state}", record.known.reason
+        yield "status", f"Known to be {' or '.join(record.known.states)}", record.known.reason
     if record.traceback:
         yield "text", "Traceback", record.traceback
     if record.failed or (record.ran and record.state is not State.PASS):
