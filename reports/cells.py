@@ -55,7 +55,10 @@ class Tally:
         found = []
         for state, cases in self.cases.by("state").items():
             tones = cases.by("tone")
-            found += [counted(cases if len(tones) == 1 else tones[t], state, t) for t in tones]
+            for tone, part in tones.items():
+                lacking = (state, tone) == (State.KNOWN_FAILURE, "partial")
+                name = "known unsupported" if lacking else state
+                found.append(counted(part if len(tones) > 1 else cases, name, tone))
         return sorted(found, key=lambda link: (TONES.index(link.tone), link.text.split()[1:]))
 
     def troubles(self) -> list[Link]:

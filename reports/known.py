@@ -183,7 +183,7 @@ def _entry(table: dict[str, Any]) -> Entry:
 
 def _texts(table: dict[str, Any], key: str, *, several: bool = False) -> tuple[str, ...]:
     given = table.get(key)
-    texts = given if several and isinstance(given, list) and given else [given]
+    texts: list[Any] = given if several and isinstance(given, list) and given else [given]
     if not all(isinstance(text, str) and text.strip() for text in texts):
         raise OpgaugeError(f"{key!r} must be given, as a string" + " or a list of them" * several)
     # A name copied from a table may bring its padding along.

@@ -72,6 +72,6 @@ def runs(points: Sequence[Point], every: Selection) -> Table:
         rates = [history.rate(*scores.get(name, (0, 0))) for name in names]
         broken = counted(began[str(number)]) if str(number) in began else ""
         rows.append([str(number), started[:16].replace("T", " "), commit, *rates, broken])
-    header = ["run", "started (UTC)", "commit", *names, "failing ever since"]
+    header = ["run", "started (UTC)", "commit", *names, "cases that began to fail, and still do"]
     note = f"The share of cases that passed. The last {history.LONGEST} runs are kept."
     return Table("History", header, rows, note).pruned()

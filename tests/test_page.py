@@ -47,7 +47,12 @@ NOW = results(
     record("m::wide", "known failure", "ort", op="add", dtype="int64", known=WIDE),
     record("m::untyped", "pass", op="add", failed=True, known=WIDE),
     record(
-        "m::fold", "wrong", checks=[FOLD], message="off by one\n\n" + "more\n" * 99, file="m.py"
+        "m::fold",
+        "wrong",
+        checks=[FOLD],
+        message="off by one\n\n" + "more\n" * 99,
+        file="m.py",
+        options=["--timeout", "5"],
     ),
     record("m::fold", "timeout", "xla", message="still running"),
     record("m::a", checks=[{"kind": "pass", "passes": ["A"]}]),
@@ -177,7 +182,7 @@ def test_a_failure_is_opened_and_copied_by_keyboard(page, old_way):
     page.press("Enter")
     page.tab_to("Copy rerun command")
     page.press("Enter")
-    assert page.clipboard().startswith("opgauge run m.py --case m::fold --target cpu")
+    assert "opgauge run m.py --case m::fold --target cpu --seed 0 --timeout 5 " in page.clipboard()
     page.press("Tab", "Enter")
     assert page.clipboard() == FOLD["reproducer"]
     assert on_screen(page, ".copy") == ["Copy rerun command", "✓ Copied"]

@@ -77,7 +77,7 @@ function row({item, cells}) {
     ...note([...outcome.change, outcome.was && `was ${outcome.was}`].filter(word => word && word !== outcome.state).join(", ")),
   ];
   const [, suite = "", name] = item[0].match(/^(.*?::)?(.*)/s);
-  const button = element("button", {type: "button", "aria-expanded": false}, element("span", {class: "suite"}, suite), name);
+  const button = element("button", {type: "button", "aria-expanded": false}, element("span", {class: "suite"}, suite), element("wbr", {}), name);
   const made = element("tr", {},
     element("th", {scope: "row"}, button, ...note(message && firstLine(message.text))),
     ...item.slice(1).map(cell => element("td", {}, ...cell ? result(outcomeOf(cell)) : [])));
