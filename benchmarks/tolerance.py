@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from benchmarks.tolerance_cases import PROGRAMS, Program
+from corpus.tolerance_cases import PROGRAMS, Program
 from opgauge import NetBuilder
 from opgauge.compiler.ir.types import as_dtype, widened
 from opgauge.harness.oracle import Expectation, Verdict

@@ -56,7 +56,6 @@ def define(monkeypatch):
         members = {"name": "novel", "infer": infer, **members}
         op = type("Novel", (Op,), {"reference": staticmethod(function), **members})()
         monkeypatch.setitem(OPS, "novel", op)
-        monkeypatch.setattr("opgauge.harness.oracle.probing._FORMS", {})
         return lambda builder, *operands: op(*operands)
 
     return make
@@ -140,7 +139,7 @@ class TestRange:
     def test_each_step_keeps_its_overflow_and_underflow(self):
         for x in (f32(95), f32(-200), np.array([800.0])):
             verdict = judge(lambda b, x: b.log(b.exp(x)), [x], x)
-            assert (verdict.kind, verdict.excused_by) == ("infinity", "finite")
+            assert (verdict.kind, verdict.excused_by) == ("infinity", "contract")
 
     @pytest.mark.parametrize("dtype", [np.float32, np.float64])
     @pytest.mark.parametrize("low", [-600, -999])

@@ -75,7 +75,7 @@ def _share_if_chosen(cotangent: Value, result: Value, x: Value, other: Value) ->
 
 def _extreme(ufunc: np.ufunc, formula: Any, description: str) -> Ufunc:
     slopes = _share_if_chosen, lambda g, r, x, y: _share_if_chosen(g, r, y, x)
-    return _binary(ufunc, formula, description, *slopes, commutative=True)
+    return _binary(ufunc, formula, description, *slopes, commutative=True, numerics="extreme")
 
 
 def _unchanged(cotangent: Value, *_: Value) -> Value:
@@ -86,8 +86,10 @@ def _negated(cotangent: Value, *_: Value) -> Value:
     return -cotangent
 
 
-add = _binary(np.add, arithmetic.add, "`x + y`.", _unchanged, _unchanged, commutative=True)
-subtract = _binary(np.subtract, Expr.__sub__, "`x - y`.", _unchanged, _negated)
+add = _binary(
+    np.add, arithmetic.add, "`x + y`.", _unchanged, _unchanged, commutative=True, numerics="sum"
+)
+subtract = _binary(np.subtract, Expr.__sub__, "`x - y`.", _unchanged, _negated, numerics="sum")
 multiply = _binary(
     np.multiply,
     arithmetic.multiply,
@@ -95,6 +97,7 @@ multiply = _binary(
     lambda g, r, x, y: g * y,
     lambda g, r, x, y: g * x,
     commutative=True,
+    numerics="product",
 )
 divide = _binary(
     np.divide,
@@ -102,9 +105,13 @@ divide = _binary(
     "`x / y`, in floating point.",
     lambda g, r, x, y: g / y,
     lambda g, r, x, y: -g * r / y,
+    numerics="quotient",
 )
 floor_divide = _binary(
-    np.floor_divide, lambda x, y: arithmetic.divmod_(x, y)[0], "`x // y`, rounded down."
+    np.floor_divide,
+    lambda x, y: arithmetic.divmod_(x, y)[0],
+    "`x // y`, rounded down.",
+    numerics="step",
 )
 remainder = _binary(
     np.remainder,
@@ -112,6 +119,7 @@ remainder = _binary(
     "`x % y`, with the sign of `y`.",
     _unchanged,
     lambda g, r, x, y: -g * (x // y),
+    numerics="remainder",
 )
 fmod = _binary(
     np.fmod,
@@ -119,6 +127,7 @@ fmod = _binary(
     "The remainder with the sign of `x`.",
     _unchanged,
     lambda g, r, x, y: -g * OPS["rint"]((x - r) / y),
+    numerics="remainder",
 )
 copysign = _binary(
     np.copysign,
@@ -126,19 +135,36 @@ copysign = _binary(
     "The size of `x` with the sign of `y`.",
     lambda g, r, x, y: g * sign(x) * sign(r),
     lambda g, r, x, y: OPS["full"](g.shape, 0, g.dtype),
+    numerics="exact",
 )
 maximum = _extreme(np.maximum, arithmetic.maximum, "The larger, or NaN if either is.")
 minimum = _extreme(np.minimum, arithmetic.minimum, "The smaller, or NaN if either is.")
 fmax = _extreme(np.fmax, partial(_ignoring_nan, arithmetic.maximum), "The larger, ignoring NaN.")
 fmin = _extreme(np.fmin, partial(_ignoring_nan, arithmetic.minimum), "The smaller, ignoring NaN.")
 
-positive = unary(np.positive, lambda x: x, "`+x`.", _unchanged)
-negative = unary(np.negative, Expr.__neg__, "`-x`.", _negated)
-absolute = unary(np.absolute, _absolute, "`abs(x)`.", lambda g, r, x: g * sign(x))
-sign: Ufunc = define(Sign(np.sign, _sign, "-1, 0 or 1, or NaN for NaN.", family="unary"))
-square = unary(np.square, lambda x: x * x, "`x * x`.", lambda g, r, x: g * (x + x))
-reciprocal = unary(np.reciprocal, _reciprocal, "`1 / x`, in x's dtype.", lambda g, r, x: -g * r * r)
-sqrt = unary(np.sqrt, partial(prim, "sqrt"), "The square root.", lambda g, r, x: g / (r + r))
+positive = unary(np.positive, lambda x: x, "`+x`.", _unchanged, numerics="exact")
+negative = unary(np.negative, Expr.__neg__, "`-x`.", _negated, numerics="exact")
+absolute = unary(np.absolute, _absolute, "`abs(x)`.", lambda g, r, x: g * sign(x), numerics="exact")
+sign: Ufunc = define(
+    Sign(np.sign, _sign, "-1, 0 or 1, or NaN for NaN.", family="unary", numerics="step")
+)
+square = unary(
+    np.square, lambda x: x * x, "`x * x`.", lambda g, r, x: g * (x + x), numerics="product"
+)
+reciprocal = unary(
+    np.reciprocal,
+    _reciprocal,
+    "`1 / x`, in x's dtype.",
+    lambda g, r, x: -g * r * r,
+    numerics="quotient",
+)
+sqrt = unary(
+    np.sqrt,
+    partial(prim, "sqrt"),
+    "The square root.",
+    lambda g, r, x: g / (r + r),
+    numerics="rounded",
+)
 
 
 class Clip(Elementwise):

@@ -189,6 +189,7 @@ class Einsum(Op):
     """
 
     name = "einsum"
+    numerics = "sum"
     operands = ("operands",)
     variadic = True
     attrs = (Attr("subscripts", Kind("subscripts", _as_subscripts, draw=candidates.subscripts)),)

@@ -34,6 +34,7 @@ class Constant(Op):
     """A fixed array."""
 
     name = "constant"
+    numerics = "exact"
     operands = ()
     attrs = (Attr("value", ARRAY), Attr("dtype", optional(DTYPE), None))
     # Kernels take the data as an argument, so their code does not depend on it.
@@ -57,6 +58,7 @@ class Full(Op):
     """An array with one value everywhere."""
 
     name = "full"
+    numerics = "exact"
     operands = ()
     attrs = (Attr("shape", SHAPE), Attr("fill_value", NUMBER), Attr("dtype", optional(DTYPE), None))
 

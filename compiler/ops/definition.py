@@ -3,16 +3,17 @@
 import importlib
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
 from opgauge.compiler.ir.graph import MAX_OPS
 from opgauge.compiler.ir.text import PLAIN_NAME, format_literal
-from opgauge.compiler.ir.types import TensorType, check_size
+from opgauge.compiler.ir.types import Array, TensorType, check_size
 from opgauge.compiler.ir.values import Equality, Node, Operand, Operators, Tape, Value
 from opgauge.compiler.loops.stmt import Body
 from opgauge.compiler.ops.attrs import REQUIRED, Attr, Kind, is_scalar, plain
+from opgauge.compiler.ops.numerics import Numerics
 from opgauge.errors import OpgaugeError, unknown
 
 OPS: dict[str, "Op"] = {}
@@ -55,6 +56,7 @@ class Op:
     costly = False  # a rewrite must not compute it twice unasked
     random = False  # it draws numbers, from the seed among its attributes
     is_view = False  # `reference` returns a view, so a library call can read it with no copy
+    numerics: Numerics | None = None  # if left out, the checker reads `decompose`, or probes
 
     def infer(self, *operands: Any, **attrs: Any) -> TensorType | list[TensorType]:
         """The result types. Raises OpgaugeError for operands or attributes that do not fit."""
@@ -83,6 +85,14 @@ class Op:
     def static_operands(self, attrs: Mapping[str, Any]) -> Mapping[int, Kind]:
         """`operand_kinds`, by the positions that they have in a node with these attributes."""
         return self.operand_kinds
+
+    def undefined(self, *operands: Any, **attrs: Any) -> Any:
+        """A mask of the results that have no one right value, or None."""
+        return None
+
+    def terms(self, *operands: Any, **attrs: Any) -> Array | None:
+        """What a sum adds up for each result, along a last axis. It narrows the checker's bound."""
+        return None
 
     def has_library_routine(self, node: Node) -> bool:
         return self.library is not None
@@ -274,6 +284,8 @@ def _check_definition(op: Op, aliases: Sequence[str]) -> None:
     for name in (getattr(op, "name", None), *aliases, *(attr.name for attr in op.attrs)):
         if not isinstance(name, str) or not re.fullmatch(PLAIN_NAME, name) or name == "library":
             raise OpgaugeError(f"{who} needs names of letters, digits and '_', not {name!r}")
+    if op.numerics not in (None, *get_args(Numerics)):
+        raise unknown("numerical class", str(op.numerics), get_args(Numerics))
     for method in ("infer", "reference"):
         if getattr(kind, method) is getattr(Op, method):
             raise OpgaugeError(f"{who} must define the method `{method}`")

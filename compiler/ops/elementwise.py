@@ -28,6 +28,7 @@ from opgauge.compiler.loops.index import Index
 from opgauge.compiler.loops.stmt import Body
 from opgauge.compiler.ops.attrs import DTYPE, Attr
 from opgauge.compiler.ops.definition import OPS, Op, define
+from opgauge.compiler.ops.numerics import Numerics
 from opgauge.errors import OpgaugeError
 
 # A dtype, or the type of a Python number, which NumPy 2 promotes weakly.
@@ -138,11 +139,12 @@ class Ufunc(Elementwise):
         *slopes: Callable[..., Value],
         family: str | None = None,
         commutative: bool = False,
+        numerics: Numerics | None = None,
     ) -> None:
         self.ufunc, self.formula, self.__doc__ = ufunc, formula, description
         self.name, self.family, self.commutative = ufunc.__name__, family, commutative
         self.operands = ("x", "y")[: ufunc.nin]
-        self.slopes = slopes
+        self.slopes, self.numerics = slopes, numerics
 
     def dtypes(self, *operands: Any) -> Sequence[DType]:
         kinds: tuple[Any, ...] = tuple(map(promotable, operands))
@@ -222,6 +224,7 @@ class Cast(Elementwise):
     """Convert to another dtype, as `astype` does."""
 
     name = "cast"
+    numerics = "cast"
     aliases = ("astype",)
     attrs = (Attr("dtype", DTYPE),)
 
@@ -242,6 +245,7 @@ class Bitcast(Elementwise):
     """The same bits as another dtype of the same size, as `view` gives."""
 
     name = "bitcast"
+    numerics = "bits"
     attrs = (Attr("dtype", DTYPE),)
 
     def dtypes(self, x: Any, *, dtype: DType) -> Sequence[DType]:
@@ -267,6 +271,7 @@ class Where(Elementwise):
     """`x` where the condition holds, else `y`."""
 
     name = "where"
+    numerics = "choice"
     operands = ("condition", "x", "y")
 
     def dtypes(self, condition: Any, x: Any, y: Any) -> Sequence[DType]:
@@ -290,6 +295,7 @@ class Identity(Elementwise):
     """The operand, unchanged."""
 
     name = "identity"
+    numerics = "exact"
 
     def dtypes(self, x: Any) -> Sequence[DType]:
         return [result_type(x)] * 2

@@ -66,6 +66,7 @@ class CheckIndex(Op):
     """
 
     name = "check_index"
+    numerics = "index"
     operands = ("indices",)
     attrs = (Attr("size", COUNT), Attr("extent", COUNT, 1))
     library = "NumPy"
@@ -104,6 +105,7 @@ class GatherClamped(Op):
     """`take_along_axis` for int64 positions, which are clamped to the axis and not checked."""
 
     name = "gather_clamped"
+    numerics = "gather"
     operands = ("x", "positions")
     attrs = (Attr("axis", AXIS),)
 

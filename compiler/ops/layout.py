@@ -38,6 +38,7 @@ class Rearrangement(Op):
     """Each element of the result is one element of the operand, at a position known statically."""
 
     is_view = True
+    numerics = "exact"
 
     def source(self, *index_and_operand: Any, **attrs: Any) -> Sequence[Index]:
         """Where position `index` of the result lies in the operand."""
@@ -165,6 +166,7 @@ class SliceAssign(Store):
     """A copy of `x` after `x[start:stop:step] = value`, which broadcasts and casts `value`."""
 
     name = "slice_assign"
+    numerics = "exact"
     operands = ("x", "value")
     attrs = Slice.attrs
 
@@ -227,6 +229,7 @@ class Concatenate(Flattening):
     """Join arrays along an existing axis."""
 
     name = "concatenate"
+    numerics = "exact"
     operands = ("arrays",)
     variadic = True
     attrs = (Attr("axis", AXIS, 0),)

@@ -59,6 +59,7 @@ class Matmul(Op):
     """`alpha * (a @ b)`. Each `trans_` flag swaps the last two axes of that operand or result."""
 
     name = "matmul"
+    numerics = "sum"
     operands = ("a", "b")
     attrs = (
         Attr("trans_a", FLAG, False),
@@ -90,6 +91,14 @@ class Matmul(Op):
         dtype = np.result_type(a, b)
         a, b = (x.astype(widened(dtype), copy=False) for x in (a, b))
         return np.asarray(self.call_library(a, b, **attrs)).astype(dtype, copy=False)
+
+    def terms(self, a: Array, b: Array, *, alpha: Any, **flags: bool) -> Array | None:
+        if alpha != 1:  # it may scale the terms, or their sum
+            return None
+        a = a[None] if a.ndim == 1 else a.mT if flags["trans_a"] else a
+        b = b[None] if b.ndim == 1 else b if flags["trans_b"] else b.mT
+        products: Array = a[..., :, None, :] * b[..., None, :, :]
+        return products.swapaxes(-2, -3) if flags["trans_out"] else products
 
     def has_library_routine(self, node: Node) -> bool:
         # For other dtypes NumPy's matmul is a plain scalar loop, which our kernels beat.

@@ -28,6 +28,7 @@ def _comparable(x: Array) -> Array:
 
 class Search(Op):
     family = "search"
+    numerics = "position"
     attrs = (Attr("axis", optional(AXIS), None), Attr("keepdims", FLAG, False))
     scalar_has_axis = True
 
@@ -74,6 +75,7 @@ class Sort(Sorting):
     """The elements in order along `axis`. NaN sorts as the largest."""
 
     name = "sort"
+    numerics = "extreme"
 
     def infer(self, x: Value, *, axis: int, descending: bool) -> TensorType:
         return x.type
@@ -105,6 +107,7 @@ class TopK(Op):
     """The `k` largest (or smallest) elements along `axis` in order, and their indices."""
 
     name = "top_k"
+    numerics = "extreme"
     attrs = (Attr("k", COUNT), Attr("axis", AXIS, -1), Attr("largest", FLAG, True))
     library = "NumPy"
     costly = True

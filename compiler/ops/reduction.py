@@ -134,6 +134,11 @@ class Fold(Reduction):
 
 class Sum(Fold):
     keywords = ("dtype",)
+    numerics = "sum"
+
+    def terms(self, x: Array, *, axis: Axes, keepdims: bool) -> Array:
+        moved = np.moveaxis(x, axis, range(-len(axis), 0))
+        return moved.reshape(*reduced_shape(x.shape, axis, keepdims), -1)
 
     def gradient(self, g: Value, result: Value, x: Value, *, axis: Axes, **_: Any) -> list[Value]:
         return [_kept(g, x, axis)]
@@ -141,6 +146,7 @@ class Sum(Fold):
 
 class Product(Fold):
     keywords = ("dtype",)
+    numerics = "product"
 
     def gradient(self, g: Value, result: Value, x: Value, *, axis: Axes, **_: Any) -> list[Value]:
         # The product of those before times those after: dividing the result would fail at 0.
@@ -155,6 +161,8 @@ class Product(Fold):
 
 
 class Extreme(Fold):
+    numerics = "extreme"
+
     def gradient(self, g: Value, result: Value, x: Value, *, axis: Axes, **_: Any) -> list[Value]:
         """Elements that tie share the cotangent equally."""
         chosen, wide = equal(x, _kept(result, x, axis)), _kept(as_wide(g), x, axis)

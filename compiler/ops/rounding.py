@@ -16,7 +16,9 @@ from opgauge.errors import OpgaugeError
 
 def _rounding(ufunc: np.ufunc, description: str) -> Ufunc:
     name = ufunc.__name__
-    return unary(ufunc, lambda x: prim(name, x) if is_float(x.dtype) else x, description)
+    return unary(
+        ufunc, lambda x: prim(name, x) if is_float(x.dtype) else x, description, numerics="step"
+    )
 
 
 floor = _rounding(np.floor, "Round down.")

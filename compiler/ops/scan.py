@@ -70,6 +70,7 @@ class Cumsum(Scan):
     """The running sum along `axis`, or of the flattened operand, in the dtype of `sum`."""
 
     name = "cumsum"
+    numerics = "sum"
     fold = reduction.sum
 
     def backward(self, g: Value, result: Value, x: Value, axis: int) -> Value:
@@ -80,6 +81,7 @@ class Cumprod(Scan):
     """The running product along `axis`, or of the flattened operand, in the dtype of `prod`."""
 
     name = "cumprod"
+    numerics = "product"
     fold = reduction.prod
 
     def backward(self, g: Value, result: Value, x: Value, axis: int) -> Value:

@@ -15,27 +15,33 @@ from opgauge.compiler.ops.arithmetic import sqrt, unary
 from opgauge.compiler.ops.comparison import equal
 from opgauge.compiler.ops.definition import define
 from opgauge.compiler.ops.elementwise import Elementwise, Ufunc, as_value, where
+from opgauge.compiler.ops.numerics import Numerics
 from opgauge.errors import OpgaugeError
 
 LN2, LN10 = math.log(2), math.log(10)
 
 
-def _unary(ufunc: np.ufunc, description: str, slope: Callable[..., Value]) -> Ufunc:
+def _unary(
+    ufunc: np.ufunc,
+    description: str,
+    slope: Callable[..., Value],
+    numerics: Numerics = "approximate",
+) -> Ufunc:
     in_c = ufunc.__name__.replace("arc", "a")
-    return unary(ufunc, partial(call, in_c), description, slope)
+    return unary(ufunc, partial(call, in_c), description, slope, numerics=numerics)
 
 
-exp = _unary(np.exp, "e to the power `x`.", lambda g, r, x: g * r)
-exp2 = _unary(np.exp2, "2 to the power `x`.", lambda g, r, x: g * r * LN2)
+exp = _unary(np.exp, "e to the power `x`.", lambda g, r, x: g * r, "relative")
+exp2 = _unary(np.exp2, "2 to the power `x`.", lambda g, r, x: g * r * LN2, "relative")
 expm1 = _unary(np.expm1, "`exp(x) - 1`, accurate near 0.", lambda g, r, x: g * exp(x))
 log = _unary(np.log, "The natural logarithm.", lambda g, r, x: g / x)
 log2 = _unary(np.log2, "The logarithm to base 2.", lambda g, r, x: g / (x * LN2))
 log10 = _unary(np.log10, "The logarithm to base 10.", lambda g, r, x: g / (x * LN10))
 log1p = _unary(np.log1p, "`log(1 + x)`, accurate near 0.", lambda g, r, x: g / (1 + x))
-cbrt = _unary(np.cbrt, "The cube root.", lambda g, r, x: g / (3 * r * r))
-sin = _unary(np.sin, "The sine.", lambda g, r, x: g * cos(x))
-cos: Ufunc = _unary(np.cos, "The cosine.", lambda g, r, x: -g * sin(x))
-tan = _unary(np.tan, "The tangent.", lambda g, r, x: g * (1 + r * r))
+cbrt = _unary(np.cbrt, "The cube root.", lambda g, r, x: g / (3 * r * r), "relative")
+sin = _unary(np.sin, "The sine.", lambda g, r, x: g * cos(x), "periodic")
+cos: Ufunc = _unary(np.cos, "The cosine.", lambda g, r, x: -g * sin(x), "periodic")
+tan = _unary(np.tan, "The tangent.", lambda g, r, x: g * (1 + r * r), "periodic")
 arcsin = _unary(np.arcsin, "The inverse sine.", lambda g, r, x: g / sqrt((1 - x) * (1 + x)))
 arccos = _unary(np.arccos, "The inverse cosine.", lambda g, r, x: -g / sqrt((1 - x) * (1 + x)))
 arctan = _unary(np.arctan, "The inverse tangent.", lambda g, r, x: g / (1 + x * x))
@@ -55,6 +61,7 @@ arctan2 = define(
         "The angle of the point with ordinate `x` and abscissa `y`.",
         lambda g, r, x, y: g * y / (x * x + y * y),
         lambda g, r, x, y: -g * x / (x * x + y * y),
+        numerics="relative",
     )
 )
 hypot: Ufunc = define(
@@ -65,6 +72,7 @@ hypot: Ufunc = define(
         lambda g, r, x, y: g * x / r,
         lambda g, r, x, y: g * y / r,
         commutative=True,
+        numerics="relative",
     )
 )
 
@@ -82,6 +90,7 @@ logaddexp = define(
         lambda g, r, x, y: g * exp(x - r),
         lambda g, r, x, y: g * exp(y - r),
         commutative=True,
+        numerics="formula",
     )
 )
 
@@ -132,7 +141,7 @@ class Power(Ufunc):
 
     def __init__(self) -> None:
         description = "`x ** y`. Raises ValueError for an integer to a negative integer power."
-        super().__init__(np.power, _power, description)
+        super().__init__(np.power, _power, description, numerics="relative")
 
     def dtypes(self, *operands: Any) -> Sequence[DType]:
         dtypes, exponent = super().dtypes(*operands), operands[1]
@@ -153,6 +162,11 @@ class Power(Ufunc):
             raise NegativePowerError("Integers to negative integer powers are not allowed.")
         return np.power(x, y)
 
+    def undefined(self, x: Any, y: Any) -> Any:
+        """NumPy may take a root for a power, and the two differ at -0 and -inf."""
+        x, y = np.asarray(x, F64), np.asarray(y, F64)
+        return np.signbit(x) & ((x == 0) | np.isinf(x)) & (np.floor(y) < y)
+
     def gradient(self, cotangent: Value, result: Value, *operands: Operand) -> list[Value | None]:
         x, y = operands
         base = as_value(x, result.dtype)
@@ -167,6 +181,7 @@ class FloatFunction(Elementwise):
     """A function of one float that NumPy lacks. Integers promote as they do for `exp`."""
 
     family = "unary"
+    numerics: Numerics = "formula"
 
     def dtypes(self, x: Any, **attrs: Any) -> Sequence[DType]:
         return exp.dtypes(x)
@@ -201,6 +216,7 @@ class Rsqrt(FloatFunction):
     """`1 / sqrt(x)`."""
 
     name = "rsqrt"
+    numerics = "relative"
 
     def scalar(self, x: Expr) -> Expr:
         return 1 / prim("sqrt", x)

@@ -33,6 +33,7 @@ class Windows(Op):
     """Replace `axis` by two, whose element `[k, i]` is element `i * stride + k * dilation`."""
 
     name = "windows"
+    numerics = "exact"
     attrs = (Attr("axis", AXIS), Attr("size", POSITIVE), *_STEPS)
 
     def infer(self, x: Value, *, axis: int, size: int, **steps: Any) -> TensorType:

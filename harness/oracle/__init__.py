@@ -6,9 +6,11 @@ from opgauge.harness.oracle.expectation import (
     Inconclusive,
     Verdict,
 )
+from opgauge.harness.oracle.pointwise import RECIPROCALS
 
 __all__ = [
     "MAX_INCONCLUSIVE",
+    "RECIPROCALS",
     "Expectation",
     "Inconclusive",
     "Verdict",

@@ -1,18 +1,20 @@
 """Judging results against a graph's reference run and the bounds around it."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgauge.compiler.ir import Array, Graph, TensorType
-from opgauge.compiler.ir.types import F64, is_float, is_half
+from opgauge.compiler.ir.types import F64, as_dtype, is_float, is_half
 from opgauge.compiler.ops.reference import Feeds, evaluate_all
+from opgauge.errors import OpgaugeError
 from opgauge.harness.arguments import explicit_tolerance
-from opgauge.harness.oracle.estimate import Estimate, distance, finite_size, limits, same
+from opgauge.harness.oracle.estimate import SWAMPED, Estimate, distance, finite_size, limits, same
 from opgauge.harness.oracle.propagation import Propagation, ideal_outputs
+from opgauge.harness.oracle.ranges import holds_zero
 from opgauge.harness.oracle.sampling import SampledPropagation, is_too_wide
 
 # A check fails if it cannot tell for more than this share of an output's elements.
@@ -20,7 +22,7 @@ MAX_INCONCLUSIVE = 0.1
 # A result this many roundings from the reference is right, however wide its bound is.
 CLOSE = 16
 # Narrowest first, so that a message names the least that would excuse a failure.
-EXCUSES = ("signed_zeros", "subnormals", "finite", "contract", "reassociate", "approximate")
+EXCUSES = ("signed_zeros", "subnormals", "contract", "reassociate", "approximate", "finite")
 
 
 class Inconclusive(AssertionError):
@@ -36,7 +38,9 @@ class Verdict:
     problem: str = ""
     inconclusive: float = 0.0  # the largest share of an output that could not be judged
     used: float = 0.0  # the largest error, as a share of its bound
-    find_excuse: Callable[[], str | None] = field(default=lambda: None, repr=False, compare=False)
+    allowed: tuple[str, ...] = ()  # all that was granted beyond rounding, for the check's record
+    # The verdict with one more freedom.
+    under: Callable[[str], "Verdict"] | None = field(default=None, repr=False, compare=False)
 
     @property
     def ok(self) -> bool:
@@ -47,9 +51,15 @@ class Verdict:
         return self.inconclusive <= MAX_INCONCLUSIVE
 
     @cached_property
+    def _excuses(self) -> dict[str, bool]:
+        """Each freedom under which nothing is wrong, and whether the result is then right."""
+        found = ((x, self.under(x)) for x in EXCUSES if self.under and x not in self.allowed)
+        return {name: verdict.conclusive for name, verdict in found if verdict.ok}
+
+    @property
     def excused_by(self) -> str | None:
-        """A freedom that was not granted, and under which the result would be accepted."""
-        return self.find_excuse()
+        """The narrowest freedom that was not granted, and under which the result would be right."""
+        return next((name for name, right in self._excuses.items() if right), None)
 
     @property
     def message(self) -> str:
@@ -61,6 +71,8 @@ class Verdict:
             )
         if self.excused_by:
             return f"{self.problem}; the freedom {self.excused_by!r} would allow this"
+        if self._excuses:
+            return f"{self.problem}; under {next(iter(self._excuses))!r} this is inconclusive"
         return self.problem
 
     def require(self, what: str = "") -> None:
@@ -76,16 +88,23 @@ class _Comparison(NamedTuple):
     doubtful: Any
     error: Array
     bound: Array
+    endless: Any = np.False_  # where it lies in an interval that has only one end
 
 
 class Expectation:
-    """What a graph must give on some data. It bounds the rounding only if a result differs."""
+    """What a graph must give on some data. It bounds the rounding only if a result differs.
 
-    def __init__(self, graph: Graph, feeds: Feeds) -> None:
+    With `precision`, a float dtype, any step may round to that dtype.
+    """
+
+    def __init__(self, graph: Graph, feeds: Feeds, *, precision: Any = None) -> None:
+        self.precision = None if precision is None else as_dtype(precision)
+        if self.precision is not None and not is_float(self.precision):
+            raise OpgaugeError(f"precision must be a float dtype, not {self.precision}")
         self.graph = graph
         self.values = evaluate_all(graph, feeds)
         self.reference = tuple(self.values[output].copy() for output in graph.outputs)
-        self._estimates: dict[tuple[frozenset[str], bool], list[Estimate]] = {}
+        self._estimates: dict[tuple[frozenset[str], bool, bool], list[Estimate]] = {}
 
     @property
     def all_nan(self) -> bool:
@@ -95,16 +114,23 @@ class Expectation:
 
     def may_raise(self, freedoms: Iterable[str] = ()) -> bool:
         """Whether an IndexError would be right too, as an index comes from what is not compared."""
-        propagation = Propagation(frozenset(freedoms))
+        propagation = Propagation(frozenset(freedoms), precision=self.precision)
         propagation.run(self.graph, self.values)
         return propagation.may_raise
 
-    def estimates(self, freedoms: Iterable[str] = (), rounds: bool = True) -> list[Estimate]:
-        key = frozenset(freedoms), rounds
-        if key not in self._estimates:
-            found = Propagation(*key).run(self.graph, self.values)
-            if rounds and is_too_wide(self.graph, found):
-                found = SampledPropagation(self.graph, key[0]).run(self.graph, self.values)
+    def estimates(
+        self, freedoms: Iterable[str] = (), rounds: bool = True, *, narrow: bool = True
+    ) -> list[Estimate]:
+        """`narrow=False` leaves out the perturbed runs, which only ever narrow a bound."""
+        granted = frozenset(freedoms)
+        if (key := (granted, rounds, narrow)) not in self._estimates:
+            if not narrow:
+                found = Propagation(granted, rounds, self.precision).run(self.graph, self.values)
+            else:
+                found = self.estimates(granted, rounds, narrow=False)
+                if rounds and is_too_wide(self.graph, found):
+                    sampled = SampledPropagation(self.graph, granted, self.precision)
+                    found = sampled.run(self.graph, self.values)
             self._estimates[key] = found
         return self._estimates[key]
 
@@ -124,23 +150,20 @@ class Expectation:
             np.asarray(x) for x in (actual if isinstance(actual, list | tuple) else [actual])
         ]
         wanted = self.reference if against is None or tolerance is None else against
-        if mismatch := _check_types(wanted, results):
-            return mismatch
-        if equal_nan and all(x.tobytes() == y.tobytes() for x, y in zip(wanted, results)):
-            return Verdict()
         granted = frozenset(freedoms)
+        allowed = sorted(granted) + [f"precision={self.precision}"] * (self.precision is not None)
+        found = _check_types(wanted, results)
+        if found or (
+            equal_nan and all(x.tobytes() == y.tobytes() for x, y in zip(wanted, results))
+        ):
+            return replace(found or Verdict(), allowed=tuple(allowed))
 
-        def under(allowed: frozenset[str]) -> Verdict:
+        def under(*more: str) -> Verdict:
             with np.errstate(all="ignore"):
-                return self._judge(wanted, results, allowed, tolerance, equal_nan)
+                return self._judge(wanted, results, granted.union(more), tolerance, equal_nan)
 
-        def find_excuse() -> str | None:
-            return next((x for x in EXCUSES if x not in granted and under(granted | {x}).ok), None)
-
-        found = under(granted)
-        if found.ok:
-            return found
-        return Verdict(found.kind, found.problem, found.inconclusive, found.used, find_excuse)
+        found = under()
+        return replace(found, allowed=tuple(allowed), under=None if found.ok else under)
 
     def _judge(
         self,
@@ -156,20 +179,10 @@ class Expectation:
             refused = np.False_ if equal_nan else got != got
             if not (differs | refused).any():
                 continue
-            estimate = self.estimates(freedoms, tolerance is None)[position]
             if tolerance is None:
-                found = _within_bound(estimate, got, differs)
-                if "reassociate" in freedoms and np.any(found.wrong | found.doubtful):
-                    better = _is_closer(self._ideal[position], expected, got)
-                    found = found._replace(
-                        wrong=found.wrong & ~better, doubtful=found.doubtful & ~better
-                    )
-                elif is_half(got.dtype) and np.any(found.doubtful):
-                    # Most libraries keep 16-bit steps wider, and then lose nothing on the way.
-                    exact = _is_on(self._ideal[position], got, 4)
-                    found = found._replace(doubtful=found.doubtful & ~exact)
+                found = self._computed(position, got, differs, freedoms)
             else:
-                found = _within_tolerance(estimate, expected, got, differs, tolerance)
+                found = self._explicit(position, expected, got, differs, freedoms, tolerance)
             share = np.where(differs & (found.bound > 0), found.error / found.bound, 0.0)
             wrong = found.wrong | refused
             if wrong.any():
@@ -177,6 +190,49 @@ class Expectation:
             used = max(used, float(np.where(share <= 1, share, 0.0).max()))
             inconclusive = max(inconclusive, float(np.mean(found.doubtful)))
         return Verdict(inconclusive=inconclusive, used=used)
+
+    def _computed(
+        self, position: int, got: Array, differs: Array, freedoms: frozenset[str]
+    ) -> _Comparison:
+        expected = self.reference[position]
+        narrow = not np.all(_is_close(expected, got, by_row=True))
+        estimate = self.estimates(freedoms, narrow=narrow)[position]
+        found = _within_bound(estimate, got, differs)
+        if not np.any(found.wrong | found.doubtful):
+            return found
+        better: Any = np.False_
+        if "reassociate" in freedoms:
+            better = _is_closer(self._ideal[position], expected, got)
+            # An exact value too far out even for a long double is known only by its side.
+            better = better | (found.endless & ~np.isfinite(self._ideal[position]))
+        elif is_half(got.dtype) or (is_float(got.dtype) and "contract" in freedoms):
+            # Steps that are kept wider, as most libraries keep 16-bit ones, lose nothing.
+            better = ~found.wrong & _is_on(self._ideal[position], got, 4)
+        return found._replace(wrong=found.wrong & ~better, doubtful=found.doubtful & ~better)
+
+    def _explicit(
+        self,
+        position: int,
+        expected: Array,
+        got: Array,
+        differs: Array,
+        freedoms: frozenset[str],
+        tolerance: float,
+    ) -> _Comparison:
+        estimate = self.estimates(freedoms, rounds=False)[position]
+        tolerance *= is_float(got.dtype)
+        error = distance(_comparable(got), _comparable(expected))
+        bound = finite_size(expected.astype(F64)) * tolerance
+        wrong = differs & ((error > bound) | ((error == 0) & (not estimate.unsigned_zero)))
+        forked = np.broadcast_to(estimate.spread > 0, got.shape)
+        if estimate.others is not None:
+            forked = forked | estimate.others.present
+        if not (wrong & forked).any():
+            return _Comparison(wrong, np.False_, error, bound)
+        # The reference is only one of their outcomes, so these elements are held to the whole set.
+        estimate = self.estimates(freedoms)[position]
+        found = _within_bound(estimate.loosened(tolerance) if tolerance else estimate, got, differs)
+        return _Comparison(wrong & (found.wrong | ~forked), wrong & found.doubtful, error, bound)
 
     @cached_property
     def _ideal(self) -> list[Array]:
@@ -207,36 +263,53 @@ def _comparable(x: Array) -> Array:
     return x.astype(F64) if is_float(x.dtype) else x
 
 
+def _is_close(expected: Array, got: Array, *, by_row: bool = False) -> Any:
+    """Whether a result is a few roundings from the reference, or from its row's typical size."""
+    if not is_float(got.dtype):
+        return expected == got
+    kind, size = limits(got.dtype), finite_size(expected.astype(F64))
+    if by_row and size.ndim:
+        size = np.maximum(size, size.mean(-1, keepdims=True))
+    return distance(got.astype(F64), expected.astype(F64)) <= CLOSE * (
+        kind.unit * size + kind.least
+    )
+
+
 def _within_bound(estimate: Estimate, got: Array, differs: Array) -> _Comparison:
     bound = np.broadcast_to(estimate.spread, got.shape)
     error = distance(_comparable(got), estimate.centre)
-    wrong, close = error > bound, ~differs
+    wrong = error > bound
     if is_float(got.dtype):
-        kind, expected = limits(got.dtype), estimate.native.astype(F64)
-        gap = distance(got.astype(F64), expected)
         # Only float64 results underflow in the centre too, and so get no radius.
         wrong = wrong & (estimate.exact | (error > CLOSE * limits(F64).least))
         if not estimate.unsigned_zero:
-            wrong = wrong | ((gap == 0) & (bound == 0))
-        close = gap <= CLOSE * (kind.unit * finite_size(expected) + kind.least)
-    wrong = wrong & differs
-    if estimate.open:  # either side of a threshold is right, unless nothing else is left
-        doubtful = ~close & bool((bound == np.inf).all())
-    else:
-        doubtful = ~close & estimate.swamped()
+            wrong = wrong | ((got == 0) & (estimate.native == 0) & (bound == 0))
+    wrong, far = wrong & differs, ~_is_close(estimate.native, got)
+    # Either side of a threshold is right, unless nothing else is left.
+    vague = (bound == np.inf).all() if estimate.open else estimate.swamped()
+    if estimate.others is None:
+        return _Comparison(wrong, far & vague & ~wrong, error, bound)
+    low, high, nan = estimate.others
+    x = got.astype(F64)
+    if is_float(got.dtype):
+        largest = limits(F64).largest  # as the near end of an endless interval, it is out of range
+        low = np.where((low == largest) & (high == np.inf), high, low).astype(got.dtype).astype(F64)
+        high = np.where((high == -largest) & (low == -np.inf), low, high)
+        high = high.astype(got.dtype).astype(F64)
+    inside = (low <= x) & (x <= high)
+    if is_float(got.dtype) and not estimate.unsigned_zero:
+        inside &= (x != 0) | holds_zero((low, high), np.signbit(x))
+    width = np.where(np.isinf(x), 0.0, high - low) / 2
+    wide = (
+        (width == np.inf) if estimate.open else estimate.swamped(width) & (width > SWAMPED * abs(x))
+    )
+    special = nan & (x != x)
+    sharp = special | (inside & ~wide).any(0)
     if estimate.risky:
-        return _Comparison(np.zeros(got.shape, bool), doubtful | wrong, error, bound)
-    return _Comparison(wrong, doubtful, error, bound)
-
-
-def _within_tolerance(
-    estimate: Estimate, expected: Array, got: Array, differs: Array, tolerance: float
-) -> _Comparison:
-    error = distance(_comparable(got), _comparable(expected))
-    bound = finite_size(expected.astype(F64)) * (tolerance if is_float(got.dtype) else 0.0)
-    wrong = (error > bound) | ((error == 0) & (not estimate.unsigned_zero))
-    free = np.broadcast_to(estimate.spread > 0, got.shape)
-    return _Comparison(wrong & differs & ~free, differs & free.all(), error, bound)
+        sharp &= ~wrong
+    doubtful = far & ~sharp & np.where(wrong, special | inside.any(0), vague)
+    endless = (inside & (np.isinf(low) != np.isinf(high))).any(0)
+    return _Comparison(wrong & ~special & ~inside.any(0), doubtful, error, bound, endless)
 
 
 def _is_closer(ideal: Array, expected: Array, got: Array) -> Any:

@@ -18,7 +18,6 @@ from opgauge.compiler.passes import apply_passes
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.oracle import Expectation, Inconclusive
 from opgauge.harness.oracle.estimate import finite_size, same
-from opgauge.harness.oracle.pointwise import STEPS
 
 # The first is right for most functions. The others serve steep ones and noisy ones.
 STEP_SIZES = tuple(2.0**-n for n in (17, 20, 23, 26, 29, 14, 11, 8))
@@ -234,7 +233,7 @@ class _Differences:
         sides = [evaluate_all(plain, x) for x in self._sides(i, move)]
 
         def stair(node: Node, values: dict[Value, Array]) -> Any:
-            if node.op not in ("remainder", "fmod"):
+            if OPS[node.op].numerics != "remainder":
                 return values[node.output]
             x, y = (values[x] if isinstance(x, Value) else x for x in node.inputs)
             return np.floor_divide(x, y)
@@ -242,7 +241,8 @@ class _Differences:
         stairs = [
             node
             for node in plain.nodes
-            if node.op in STEPS or (OPS[node.op].elementwise and is_integer(node.output.dtype))
+            if OPS[node.op].numerics in ("step", "remainder")
+            or (OPS[node.op].elementwise and is_integer(node.output.dtype))
         ]
         return not all(same(*(stair(node, values) for values in sides)).all() for node in stairs)
 

@@ -1,19 +1,21 @@
-"""Finding out what kind of function a primitive op is, by running its reference on made-up data."""
+"""Finding out what kind of function an op is, by running its reference on made-up data."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from opgauge.compiler.ir import Array, Node
+from opgauge.compiler.ir import Array, Node, Value
 from opgauge.compiler.ir.types import F64, is_float
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS
+from opgauge.compiler.ops.numerics import Numerics
 from opgauge.compiler.ops.reference import evaluate_node
 from opgauge.harness.oracle.estimate import same
 
 MAX_CACHED = 4096
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -49,21 +51,46 @@ class Form(NamedTuple):
     partners: tuple[tuple[int, ...], ...] = ()  # the operands that each one is multiplied by
 
 
-_FORMS: dict[Hashable, Form] = {}
+_KNOWN: dict[Hashable, Any] = {}
+
+
+def remembered(key: Hashable, work: Callable[[], T]) -> T:
+    if key not in _KNOWN:
+        if len(_KNOWN) >= MAX_CACHED:
+            _KNOWN.clear()
+        _KNOWN[key] = work()
+    return _KNOWN[key]  # type: ignore[no-any-return]
+
+
+def probe_elementwise(node: Node) -> Numerics:
+    """The class of an op that declares none. It rounds unless every probe shows otherwise."""
+
+    def probe() -> Numerics:
+        rng, shape = np.random.default_rng(0), (len(node.inputs), 4096)
+        data = rng.standard_normal(shape) * 10.0 ** rng.integers(-8, 9, shape)
+        given: list[Any] = [row if isinstance(x, Value) else x for x, row in zip(node.inputs, data)]
+        try:
+            (result,) = evaluate_node(node, given)
+        except Exception:  # the op needs data of another kind
+            return "formula"
+        if np.any([abs(result) == abs(x) for x in (0.0, *given)], 0).all():
+            return "extreme"
+        return "step" if (np.rint(result) == result).all() else "formula"
+
+    literals = tuple(None if isinstance(x, Value) else exact_key(x) for x in node.inputs)
+    return remembered(("class", OPS[node.op], exact_key(node.attrs), literals), probe)
 
 
 def form_of(function: Function) -> Form:
-    node = function.node
-    if OPS[node.op].is_view:
+    node, op = function.node, OPS[function.node.op]
+    if op.is_view or op.numerics in ("exact", "gather"):
         return Form("move")
+    if op.numerics not in (None, "sum"):
+        return Form("pick" if op.numerics == "extreme" else "other")
     if len(function.floats) < len(function.operands):  # the form may depend on the indices
         return _probe(function)
-    key = node.op, exact_key(node.attrs), tuple(function.shapes), function.result
-    if key not in _FORMS:
-        if len(_FORMS) >= MAX_CACHED:
-            _FORMS.clear()
-        _FORMS[key] = _probe(function)
-    return _FORMS[key]
+    key = "form", op, exact_key(node.attrs), tuple(function.shapes), function.result
+    return remembered(key, lambda: _probe(function))
 
 
 def _probe(f: Function) -> Form:

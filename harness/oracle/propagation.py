@@ -1,6 +1,5 @@
 """Walking a graph to bound each of its values."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,8 +10,11 @@ from opgauge.compiler.ir import Array, DType, Graph, Node, Value
 from opgauge.compiler.ir.graph import ancestors
 from opgauge.compiler.ir.types import F64, is_float, is_half, widened
 from opgauge.compiler.ops import OPS
+from opgauge.compiler.ops.elementwise import literal_as
 from opgauge.compiler.ops.reference import evaluate_node
+from opgauge.harness.oracle.composites import Decomposition, decomposition, keeps_values
 from opgauge.harness.oracle.estimate import (
+    WIDENING,
     Estimate,
     distance,
     finite_size,
@@ -20,101 +22,139 @@ from opgauge.harness.oracle.estimate import (
     or_none,
     rounded,
 )
-from opgauge.harness.oracle.pointwise import EXTREMES, SELECTIONS, STEPS, estimate_pointwise
-from opgauge.harness.oracle.structural import WINNERS, estimate_structural
+from opgauge.harness.oracle.pointwise import estimate_pointwise
+from opgauge.harness.oracle.ranges import around, highest, lowest, only, point
+from opgauge.harness.oracle.reach import may_overflow, reach_of, widest, with_reach, within_range
+from opgauge.harness.oracle.scalar import BASIC
+from opgauge.harness.oracle.structural import estimate_structural
 
 
 class Propagation:
-    """`rounds=False` leaves rounding out, so that only what is never compared gets a radius."""
+    """`rounds=False` leaves rounding out, so that only what has no one value gets a radius."""
 
-    def __init__(self, freedoms: frozenset[str], rounds: bool = True) -> None:
-        self.freedoms, self.rounds = freedoms, rounds
+    def __init__(
+        self, freedoms: frozenset[str], rounds: bool = True, precision: DType | None = None
+    ) -> None:
+        self.freedoms, self.rounds, self.precision = freedoms, rounds, precision
         self.jumps = 0  # how many steps so far had an operand within rounding of a threshold
         self.may_raise = False  # an index is in doubt, so a correct run may find it out of range
 
     def run(self, graph: Graph, natives: Mapping[Value, Array]) -> list[Estimate]:
         """An estimate for each output. `natives` holds the reference's result for each value."""
         with np.errstate(all="ignore"):
-            known = {x: self._written(self._finish(Estimate(natives[x]))) for x in graph.inputs}
+            made = {x: self._finish(self._narrow(Estimate(natives[x]))) for x in graph.inputs}
+            known = {x: self._as_read(estimate) for x, estimate in made.items()}
             for node in ancestors(value.node for value in graph.outputs):
                 results = self.step(node, known, [natives[x] for x in node.outputs])
-                known.update(zip(node.outputs, results))
-        return [known[value] for value in graph.outputs]
+                made.update(zip(node.outputs, results))
+                known.update(zip(node.outputs, map(self._as_read, results)))
+            return [self._as_returned(made[value]) for value in graph.outputs]
+
+    def _as_read(self, x: Estimate) -> Estimate:
+        """`finite` covers the values of the program, and not the inner ones of a composite."""
+        if "finite" not in self.freedoms or not is_float(x.native.dtype):
+            return x
+        return x.freed(x.outcomes().wild)
+
+    def _as_returned(self, x: Estimate) -> Estimate:
+        """`x / x` may be 1 for NaN, but an overflow that nothing reads is still no number."""
+        if "finite" not in self.freedoms or not is_float(x.native.dtype):
+            return x
+        return x.also([], np.isinf(x.native)).freed(np.isnan(x.native))
 
     def step(
         self, node: Node, known: Mapping[Value, Estimate], natives: Sequence[Array]
     ) -> list[Estimate]:
-        return list(map(self._written, self._node(node, known, natives)))
-
-    def _written(self, estimate: Estimate) -> Estimate:
-        """`finite` covers the values of the program, and not the inner ones of a composite."""
-        if "finite" in self.freedoms and is_float(estimate.native.dtype):
-            return estimate.freed(~np.isfinite(estimate.native) | (estimate.spread == np.inf))
-        return estimate
-
-    def _node(
-        self, node: Node, known: Mapping[Value, Estimate], natives: Sequence[Array]
-    ) -> list[Estimate]:
-        op = OPS[node.op]
-        operands = [known[x] if isinstance(x, Value) else x for x in node.inputs]
-        values = [x for x in operands if isinstance(x, Estimate)]
-        self.may_raise |= node.op == "check_index" and values[0].radius is not None
-        results = self._composite(node, operands, natives)
-        if results is None:
+        op, values = OPS[node.op], [known[x] for x in node.values]
+        certain = all(x.certain for x in values)
+        self.may_raise |= op.numerics == "index" and not certain
+        simpler = decomposition(node)
+        moves = simpler.moves if simpler else op.numerics == "exact" and not op.elementwise
+        if certain and (moves or op.is_view):
+            results = [self._inherit(node, values, Estimate(native)) for native in natives]
+        elif simpler:
+            results = self._composite(node, simpler, values, natives)
+        else:
             if op.elementwise:
-                found = [estimate_pointwise(node, operands, natives[0], self.freedoms, self.rounds)]
+                values = self._converted(node, known)
+                found = [estimate_pointwise(node, values, natives[0], self.freedoms, self.rounds)]
             else:
                 found = [
                     estimate_structural(node, values, native, i, self.freedoms, self.rounds)
                     for i, native in enumerate(natives)
                 ]
-            stepped = node.op in STEPS or node.op == "bitcast" or not is_float(natives[0].dtype)
-            self.jumps += stepped and found[0].radius is not None
-            results = [self._inherit(node, operands, values, result) for result in found]
-        elif node.op in ("top_k", "einsum") or op.costly:  # they sort or sum, however spelled out
-            results[0] = results[0].but(unsigned_zero=True)
-        if undefined := getattr(op, "undefined", None):
-            mask = undefined(*(getattr(x, "native", x) for x in operands), **node.attrs)
-            results = [result.freed(False if mask is None else mask) for result in results]
-        return results
+            stepped = op.numerics in ("step", "remainder", "bits") or not is_float(natives[0].dtype)
+            self.jumps += stepped and not found[0].certain
+            results = [self._inherit(node, values, result) for result in found]
+        operands = (known[x].native if isinstance(x, Value) else x for x in node.inputs)
+        mask = op.undefined(*operands, **node.attrs)
+        return results if mask is None else [result.freed(mask) for result in results]
+
+    def _converted(self, node: Node, known: Mapping[Value, Estimate]) -> list[Estimate]:
+        """The operands, literals too, in the dtypes that the op computes in."""
+        rule, result = getattr(OPS[node.op], "dtypes", None), node.output.dtype
+        dtypes = rule(*node.inputs, **node.attrs) if rule else [None] * len(node.inputs)
+        values = []
+        for x, dtype in zip(node.inputs, dtypes):
+            if not isinstance(x, Value):
+                value = Estimate(np.asarray(literal_as(x, result if dtype is None else dtype)))
+                value = self._narrow(value)
+            elif dtype is not None and is_float(dtype) and not is_float(x.dtype):
+                value = known[x].as_truth() if x.dtype.kind == "b" else known[x]
+                value = self._narrow(value.but(native=value.native.astype(dtype)))
+            else:
+                value = known[x]
+            values.append(value)
+        return values
 
     def _composite(
-        self, node: Node, operands: Sequence[Any], natives: Sequence[Array]
-    ) -> list[Estimate] | None:
-        if node.op in WINNERS:  # their parts compare a maximum with itself, which looks like a tie
-            return None
-        stand_ins = [_stand_in(x) if isinstance(x, Value) else x for x in node.inputs]
-        simpler = OPS[node.op].decompose(*stand_ins, **node.attrs)
-        if simpler is None:
-            return None
-        outputs = [simpler] if isinstance(simpler, Value) else list(simpler)
-        known = {x: y for x, y in zip(stand_ins, operands) if isinstance(x, Value)}
-        inner = ancestors((x.node for x in outputs), {x.node for x in known if x.node})
-        formula = self.rounds and len(inner) > 1 and not all(map(_keeps_values, inner))
-        for part in inner:
+        self, node: Node, simpler: Decomposition, values: list[Estimate], natives: Sequence[Array]
+    ) -> list[Estimate]:
+        op, dtype, formula = OPS[node.op], natives[0].dtype, self.rounds and simpler.formula
+        known = dict(zip(simpler.inputs, values))
+        for part in simpler.parts:
             given = [known[x].native if isinstance(x, Value) else x for x in part.inputs]
-            results = self._node(part, known, evaluate_node(part, given))
-            if formula and part.op == "constant" and is_float(part.output.dtype):
-                results = [
-                    _as_computed(results[0], [*natives, *(x.native for x in known.values())])
-                ]
-            if formula and is_half(natives[0].dtype) and not _keeps_values(part):
-                # A sum that is split stores its parts, which may be as large as all its terms.
-                split = "reassociate" in self.freedoms and part.op in ("sum", "cumsum", "matmul")
-                parts = 2 * evaluate_node(part, list(map(finite_size, given)))[0] if split else 0
-                results = [_stored_as(natives[0].dtype, x, np.abs(parts)) for x in results]
-            if part.op == "cast":  # the author did not write it, so scales may move across it
-                results = [results[0].but(reach=known[part.values[0]].reach)]
+            results = Propagation.step(self, part, known, evaluate_node(part, given))
+            inner = OPS[part.op]
+            if formula and inner.is_view and not part.inputs and is_float(part.output.dtype):
+                arrays = [*natives, *(x.native for x in known.values())]
+                results = [_as_computed(results[0], arrays)]
+            if formula and is_half(dtype) and not keeps_values(part):
+                results = [_stored_as(dtype, x) for x in results]
+                if "reassociate" in self.freedoms and inner.numerics == "sum":
+                    results = (
+                        results if inner.elementwise else [_split(dtype, part, given, *results)]
+                    )
+            if inner.numerics == "cast" and part.values:
+                results = [self._unwritten_cast(known[part.values[0]], results[0], node)]
             known.update(zip(part.outputs, results))
-        found = [known[x] for x in outputs]
-        if any(part.op in ("sqrt", "rsqrt", "exp") for part in inner):
+        found = [known[x] for x in simpler.outputs]
+        if "reassociate" in self.freedoms and any(
+            OPS[part.op].numerics in ("rounded", "relative") for part in simpler.parts
+        ):
             # No scale moves through a normalisation, but one may join the gain that follows it.
-            gains = operands[1:] if "reassociate" in self.freedoms else ()
-            gain = max((_reach(x) for x in gains if isinstance(x, Estimate)), default=0.0)
+            gain = max((widest(reach_of(x)) for x in values[1:]), default=0.0)
             found = [x.but(reach=gain) for x in found]
         found = [self._reconcile(x, native, formula) for x, native in zip(found, natives)]
-        product = OPS[node.op].costly
-        return [_within_range(x, product) if is_half(x.native.dtype) else x for x in found]
+        if op.costly or op.numerics in ("sum", "extreme"):  # however it is spelled out
+            found[0] = found[0].but(unsigned_zero=True)
+        if "reassociate" not in self.freedoms or not self.rounds:
+            return found
+        kind = "product" if op.costly else None
+        return [
+            within_range(x, kind, self.freedoms) if is_half(x.native.dtype) else x for x in found
+        ]
+
+    def _unwritten_cast(self, source: Estimate, result: Estimate, node: Node) -> Estimate:
+        """Scales may move across a cast inside a composite, whose result may also be kept wider."""
+        dtype = result.native.dtype
+        back = is_half(dtype) and any(x.dtype == dtype for x in node.values)
+        if back and self.rounds and self.freedoms & WIDENING:
+            size, kind = np.abs(result.centre), limits(dtype)
+            edge = (size < kind.normal) | (size + result.spread >= kind.largest)
+            if (edge := edge | (source.others is not None and source.others.present)).any():
+                result = result.also([only(edge, span) for span in source.outcomes().spans])
+        return result.but(reach=source.reach)
 
     def _reconcile(self, parts: Estimate, native: Array, formula: bool) -> Estimate:
         """The decomposition says how wide the bound is, but the reference says where it lies.
@@ -125,59 +165,92 @@ class Propagation:
             return parts
         if not is_float(native.dtype) or not self.rounds:
             return parts.but(native=native, precise=None)
-        centre, radius = parts.centre, parts.spread
         if formula and (parts.radius is not None or is_half(native.dtype)):
             units = 1.0 if is_half(native.dtype) else 4.0
-            centre, radius = rounded(parts.native, centre, radius, units, self.freedoms)
-            if self.freedoms & {"reassociate", "contract"}:  # the result may be kept wider
-                radius = np.where(np.isinf(centre), np.inf, radius)
+            last = rounded(parts.native, parts.centre, parts.spread, units, self.freedoms)
+            parts = parts.but(precise=last.precise, radius=last.radius)
+            parts = parts.also(last.others.spans) if last.others else parts
+        centre, radius = parts.centre, parts.spread
         gap = distance(centre, native)
         agrees = (gap <= 4 * radius) & (radius > 0)
         centre = np.where(agrees, centre, native.astype(F64))
         radius = np.where(agrees, np.maximum(radius, gap), radius)
         radius = np.where(np.isfinite(centre) | (radius == np.inf), radius, 0.0)
         exact = parts.exact is not False and parts.exact & (gap == 0)
-        return parts.but(native=native, precise=centre, radius=or_none(radius), exact=exact)
+        found = parts.but(native=native, precise=centre, radius=or_none(radius), exact=exact)
+        if parts.others is None or not (forked := parts.others.present & (gap > radius)).any():
+            return found
+        # The two may each have taken another of several legal outcomes.
+        return found.also(
+            [only(forked, parts.outcomes().spans[0])], forked & np.isnan(parts.centre)
+        )
 
-    def _inherit(
-        self, node: Node, operands: Sequence[Any], values: Sequence[Estimate], result: Estimate
-    ) -> Estimate:
-        flags = {
-            name: True
-            for name in ("unsigned_zero", "open", "risky")
-            if any(getattr(x, name) for x in values)
-        }
-        if node.op in EXTREMES:
-            flags["unsigned_zero"] = True
-        elif node.op == "absolute" or not is_float(result.native.dtype):
-            flags["unsigned_zero"] = False
-        result = self._finish(result.but(**flags) if flags else result)
-        if "reassociate" in self.freedoms and self.rounds and is_float(result.native.dtype):
-            return _with_reach(node, operands, result)
+    def _inherit(self, node: Node, values: Sequence[Estimate], result: Estimate) -> Estimate:
+        op, floats = OPS[node.op], is_float(result.native.dtype)
+        unsigned = floats and (result.unsigned_zero or any(x.unsigned_zero for x in values))
+        if floats and op.elementwise and len(values) == 1 and op.numerics == "exact":
+            # Both zeros may come out alike.
+            unsigned &= bool(np.signbit(op.reference(np.array([0.0, -0.0]), **node.attrs)).any())
+        result = result.but(
+            unsigned_zero=unsigned,
+            open=result.open or any(x.open for x in values),
+            risky=result.risky or any(x.risky for x in values),
+        )
+        if values and op.numerics == "exact" and not op.elementwise:  # it makes no new number
+            reach = max(widest(x.reach) for x in values)
+            return result.but(reach=reach) if reach else result
+        if self.precision is not None and (
+            op.numerics == "cast" or not keeps_values(node) or not values
+        ):
+            result = self._narrow(result, 2.0 if op.numerics in BASIC else 3.5)
+        if floats and op.numerics == "extreme" and "subnormals" in self.freedoms:
+            result = _among_subnormals(values, result, op.elementwise)
+        result = self._finish(result)
+        if floats and self.rounds and "reassociate" in self.freedoms:
+            return with_reach(node, values, result, self.freedoms)
         return result
 
-    def _finish(self, estimate: Estimate) -> Estimate:
-        if not self.freedoms or not is_float(estimate.native.dtype):
-            return estimate
-        if "signed_zeros" in self.freedoms and not estimate.unsigned_zero:
-            estimate = estimate.but(unsigned_zero=True)
-        if "subnormals" in self.freedoms:
-            size, normal = np.abs(estimate.centre), limits(estimate.native.dtype).normal
-            small = (size - estimate.spread < normal) & (size > 0)
-            if small.any() and not self.rounds:
-                return estimate.freed(small)
-            if small.any():
-                # It may count as zero in a comparison, and yet be returned as it is.
-                radius = estimate.spread + np.where(small, size + normal, 0.0)
-                return estimate.but(radius=radius, exact=estimate.exact & ~small, open=True)
-        return estimate
+    def _narrow(self, x: Estimate, units: float = 1.0) -> Estimate:
+        """Under `precision`, any value may be kept in that dtype."""
+        dtype = self.precision
+        if dtype is None or not self.rounds or not is_float(x.native.dtype):
+            return x
+        x = _stored_as(dtype, x, units)
+        low, high, _ = x.outcomes()
+        ends = lowest(low).astype(dtype), highest(high).astype(dtype)
+        return x.also([point(np.isinf(end), end.astype(F64)) for end in ends])
+
+    def _finish(self, x: Estimate) -> Estimate:
+        if not self.freedoms or not is_float(x.native.dtype):
+            return x
+        if "signed_zeros" in self.freedoms and not x.unsigned_zero:
+            x = x.but(unsigned_zero=True)
+        if "subnormals" not in self.freedoms:
+            return x
+        size, normal = np.abs(x.centre), limits(x.native.dtype).normal
+        small = (size - x.spread < normal) & (size > 0)
+        if x.others is None and not small.any():
+            return x
+        if not self.rounds:
+            return x.freed(small)
+        # It may count as zero in one step, and as itself in another. A flush may drop the sign.
+        low, high, _ = x.outcomes()
+        negative = ((low < 0) & (high > -normal)).any(0)
+        small = negative | ((high > 0) & (low < normal)).any(0)
+        return x.also(
+            [(np.where(negative, -0.0, np.where(small, 0.0, np.nan)), point(small, 0.0)[1])]
+        )
 
 
-def _stand_in(value: Value) -> Value:
-    """A value that no builder records. A constant stays one, as a decomposition may read it."""
-    if value.node is not None and not value.node.inputs:
-        return value.node.replace().outputs[value.node.outputs.index(value)]
-    return Value(value.type)
+def _among_subnormals(values: Sequence[Estimate], pick: Estimate, elementwise: bool) -> Estimate:
+    """A subnormal may count as zero in a comparison, and yet be returned as it is."""
+    normal, spans = limits(pick.native.dtype).normal, []
+    for x in values:
+        if not x.certain and (small := (np.abs(x.centre) < normal) & (x.centre != 0)).any():
+            spans.append(
+                only(small, around(x.centre, x.spread)) if elementwise else (-normal, normal)
+            )
+    return pick.also([only(np.abs(pick.centre) < normal, x) for x in spans]) if spans else pick
 
 
 def _as_computed(table: Estimate, arrays: Sequence[Array]) -> Estimate:
@@ -187,66 +260,27 @@ def _as_computed(table: Estimate, arrays: Sequence[Array]) -> Estimate:
     slack = 2 * longest * limits(widened(table.native.dtype)).unit * size.max(initial=0.0)
     if not table.native.ndim or (size == np.rint(size)).all():
         return table
-    return table.but(radius=np.where(size > 0, slack, 0.0), exact=False)
+    return table.loosened(0.0, slack).but(exact=False)
 
 
-def _stored_as(dtype: DType, step: Estimate, parts: Any) -> Estimate:
-    """A 16-bit composite may keep the result of any of its steps in 16 bits."""
+def _stored_as(dtype: DType, step: Estimate, units: float = 1.0) -> Estimate:
+    """A step whose result may be kept in a narrower dtype, as any in a 16-bit composite may."""
     if not is_float(step.native.dtype):
         return step
-    kind, size = limits(dtype), finite_size(step.centre) + parts
-    radius = step.spread + np.where(size > 0, kind.unit * size + kind.least / 2, 0.0)
-    radius = np.where(parts < 2 * kind.largest, radius, np.inf)
-    return step.but(radius=radius, exact=step.exact & (step.native.astype(dtype) == step.native))
+    kind, size = limits(dtype), np.abs(step.centre)
+    vanishes = (size > 0) & (size + step.spread < kind.least / 2)
+    exact = step.exact is not False and step.exact & (step.native.astype(dtype) == step.native)
+    step = step.loosened(units * kind.unit, np.where(vanishes, 0.0, kind.least / 2), most=1.0).but(
+        exact=exact
+    )
+    return step.also([point(vanishes, step.centre * 0.0)]) if vanishes.any() else step
 
 
-def _keeps_values(node: Node) -> bool:
-    op = OPS[node.op]
-    return op.is_view or node.op in SELECTIONS or node.op in ("cast", "full", "concatenate")
-
-
-def _reach(x: Any) -> float:
-    if not isinstance(x, Estimate):
-        return max(1.0, abs(float(x)))
-    if x.native.size and is_float(x.native.dtype) and np.isinf(x.native).all():
-        return math.inf  # an infinite scale, which gives NaN if it is moved onto a zero
-    return max(x.reach, float(finite_size(x.centre.astype(F64)).max(initial=1.0)))
-
-
-def _with_reach(node: Node, operands: Sequence[Any], result: Estimate) -> Estimate:
-    """Allows for the overflow and underflow of products and moved scales in any other order."""
-    if node.op in ("divide", "reciprocal"):
-        divisor = np.asarray(getattr(operands[-1], "centre", operands[-1]), F64)
-        inverse = float(finite_size(1 / divisor).max(initial=1.0))
-        total = inverse * math.prod(map(_reach, operands[:-1]))
-    elif node.op in ("multiply", "square", "matmul"):
-        scales = [x for x in node.attrs.values() if isinstance(x, float)]
-        total = math.prod(map(_reach, [*operands, *scales] * (1 + (node.op == "square"))))
-        if node.op == "matmul":
-            # The count of terms is not handed on, or any deep network would seem to overflow.
-            summed = result.but(reach=total * max(operands[0].native.shape[-2:]))
-            return _within_range(summed, product=True).but(reach=total)
-    elif node.op in ("add", "subtract"):
-        total = sum(map(_reach, operands))
-    elif node.op in ("sum", "cumsum"):
-        total = _reach(operands[0]) * operands[0].native.size / max(result.native.size, 1)
-    elif node.op != "cast" and operands and (_keeps_values(node) or not OPS[node.op].elementwise):
-        return result.but(reach=max(getattr(x, "reach", 0.0) for x in operands))
-    else:
-        return result
-    product = node.op not in ("add", "subtract", "sum", "cumsum")
-    return _within_range(result.but(reach=total), product, quotient=node.op == "divide")
-
-
-def _within_range(result: Estimate, product: bool, *, quotient: bool = False) -> Estimate:
-    kind = limits(result.native.dtype)
-    if not result.reach < kind.largest / 4:
-        return result.but(risky=True)
-    if not product or not result.reach:
-        return result
-    # What underflows in another order is then scaled up by at most the other factors.
-    lost = result.reach * (1 / kind.largest if quotient else kind.least)
-    return result.but(radius=result.spread + np.where(finite_size(result.centre) > 0, lost, 0.0))
+def _split(dtype: DType, node: Node, operands: Sequence[Any], total: Estimate) -> Estimate:
+    """A sum that is split stores its parts, which may be as large as all its terms."""
+    kind, parts = limits(dtype), np.abs(evaluate_node(node, list(map(finite_size, operands)))[0])
+    total = total.but(radius=total.spread + 2 * kind.unit * parts + (parts > 0) * kind.least / 2)
+    return may_overflow(total, parts >= kind.largest)
 
 
 def ideal_outputs(graph: Graph, natives: Mapping[Value, Array]) -> list[Array]:

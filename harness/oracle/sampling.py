@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir import Array, Graph, Node, Value
+from opgauge.compiler.ir import Array, DType, Graph, Node, Value
 from opgauge.compiler.ir.types import F64, is_float
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.reference import evaluate_node
 from opgauge.harness.oracle.estimate import Estimate, finite_size, limits
 from opgauge.harness.oracle.propagation import Propagation
@@ -34,8 +35,10 @@ def is_too_wide(graph: Graph, estimates: Sequence[Estimate]) -> bool:
 
 
 class SampledPropagation(Propagation):
-    def __init__(self, graph: Graph, freedoms: frozenset[str]) -> None:
-        super().__init__(freedoms)
+    def __init__(
+        self, graph: Graph, freedoms: frozenset[str], precision: DType | None = None
+    ) -> None:
+        super().__init__(freedoms, precision=precision)
         self.rng = np.random.default_rng(0)
         self.reads = {value: len(users) for value, users in graph.users.items()}
         self.runs: dict[Value, list[Array]] = {}  # the first of each has no noise
@@ -45,7 +48,7 @@ class SampledPropagation(Propagation):
     ) -> list[Estimate]:
         jumps = self.jumps
         results = super().step(node, known, natives)
-        doubtful = any(known[x].radius is not None and not is_float(x.dtype) for x in node.values)
+        doubtful = any(not known[x].certain and not is_float(x.dtype) for x in node.values)
         # Runs may all miss a jump, so past one they start afresh from the bound.
         smooth = self.jumps == jumps and not doubtful
         if smooth and node.values and any(x.radius is not None for x in results):
@@ -64,8 +67,9 @@ class SampledPropagation(Propagation):
         results: list[Estimate],
     ) -> list[Estimate]:
         operands = [self._runs_of(x, known) for x in node.inputs]
+        casts = OPS[node.op].numerics == "cast"
         try:
-            if node.op == "cast":
+            if casts:
                 runs = [[x] for x in operands[0]]
             else:
                 runs = [evaluate_node(node, given) for given in zip(*operands)]
@@ -73,13 +77,13 @@ class SampledPropagation(Propagation):
             return results
         if any(is_float(x.dtype) and x.dtype != F64 for x in runs[0]):
             return results  # the op rounds in a way of its own
-        certain = {x: known[x].but(precise=None, radius=None) for x in node.values}
+        certain = {x: known[x].but(precise=None, radius=None, others=None) for x in node.values}
         own = super().step(node, certain, natives)
         narrowed = []
         for position, (value, result) in enumerate(zip(node.outputs, results)):
             if is_float(value.dtype) and result.radius is not None:
-                noise = own[position].spread
-                if node.op == "cast":  # the operand's error may tip the rounding either way
+                noise = own[position].hull().spread
+                if casts:  # the operand's error may tip the rounding either way
                     kind = limits(value.dtype)
                     noise = np.fmin(
                         result.radius, 2 * kind.unit * np.abs(result.centre) + kind.least
@@ -94,7 +98,7 @@ class SampledPropagation(Propagation):
         if not isinstance(operand, Value):
             return [operand] * count
         if operand not in self.runs:
-            x = known[operand]
+            x = known[operand].hull()
             runs = [x.centre] * count
             self.runs[operand] = runs if x.radius is None else self._with_noise(runs, x.radius)
         return self.runs[operand]

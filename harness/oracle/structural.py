@@ -1,5 +1,6 @@
 """Bounds through primitives that are not elementwise, whether or not the oracle has met them."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,11 +21,10 @@ from opgauge.harness.oracle.estimate import (
     same,
 )
 from opgauge.harness.oracle.probing import Form, Function, form_of
+from opgauge.harness.oracle.ranges import Ranges, highest, lowest, only, point
+from opgauge.harness.oracle.reach import may_overflow
 from opgauge.harness.oracle.sums import estimate_sum
 
-PRODUCTS = {"prod", "cumprod"}
-WINNERS = {"argmax": 1.0, "argmin": -1.0}
-LITERALS = {"constant", "full"}
 RANDOM_PERTURBATIONS = 6
 
 
@@ -42,31 +42,32 @@ def estimate_structural(
             x if is_float(x.native.dtype) else x.but(native=x.native.astype(native.dtype))
             for x in operands
         ]
+    operands = [x if is_float(x.native.dtype) else x.hull() for x in operands]
     f = Function(node, [x.native for x in operands], result)
     values = [operands[i] for i in f.floats]
-    certain = all(x.radius is None for x in operands)
-    if not native.size or (certain and (op.is_view or op.random or node.op in LITERALS)):
+    certain = all(x.certain for x in operands)
+    if not native.size or (certain and op.random):
         return Estimate(native)
-    if node.op == "gather_clamped" and operands[1].radius is not None:
+    if op.numerics == "gather" and operands[1].radius is not None:
         sure = [operands[0], Estimate(operands[1].native)]
         estimate = estimate_structural(node, sure, native, result, freedoms, rounds)
         return estimate.freed(operands[1].radius > 0).but(open=False)
     if any(x.radius is not None and not is_float(x.native.dtype) for x in operands):
         return _of_doubtful_integers(node, operands, native)
-    if node.op in WINNERS and values:
+    if op.numerics == "position" and values:
         return _winner(node, values[0], native)
     if not is_float(native.dtype):
-        return _discrete(f, values, native)
+        return _discrete(f, list(map(_tamed, values)), native)
     form = form_of(f) if values else Form("other")
     if form.kind == "move":
         estimate = Estimate(native) if certain else _moved(f, values, native)
         # A sum of one term or none only looks like a move: it may still start from zero.
-        if op.family != "reduction" and node.op != "cumsum" and not op.costly:
+        if op.numerics != "sum" and not op.costly:
             return estimate
     elif form.kind == "pick":
         estimate = Estimate(native) if certain else _picked(f, values, native)
     elif not rounds:
-        estimate = Estimate(native).freed(_reached(f, values, native))
+        estimate = Estimate(native).freed(_reached(f, [x.spread == np.inf for x in values], values))
     elif form.kind == "sum":
         estimate = estimate_sum(f, form, values, native, freedoms)
     else:
@@ -74,33 +75,50 @@ def estimate_structural(
     return estimate.but(unsigned_zero=True)
 
 
+def _tamed(x: Estimate) -> Estimate:
+    """One interval for each element, which is infinite if an outcome is."""
+    if x.others is None:
+        return x
+    return x.hull().freed(x.others.present & x.outcomes().wild).but(open=x.open)
+
+
 def _of_doubtful_integers(node: Node, operands: Sequence[Estimate], native: Array) -> Estimate:
     """Integers or booleans that came through a threshold. Few ops keep that doubt in one place."""
-    radius = np.full(native.shape, np.inf)
+    op, radius = OPS[node.op], np.full(native.shape, np.inf)
     radii = [np.broadcast_to(x.spread, x.native.shape) for x in operands]
-    if node.op == "check_index":
+    adds_or_moves = op.is_view or op.numerics == "exact" or (op.numerics == "sum" and not op.costly)
+    if op.numerics == "index":
         radius = radii[0]
-    elif node.op == "gather_clamped":
+    elif op.numerics == "gather":
         radius = evaluate_node(node, [radii[0], operands[1].native])[0]
-    elif node.op in ("any", "all", "max", "min", "prod", *WINNERS):
+    elif adds_or_moves and not is_float(native.dtype):
+        radius = evaluate_node(node, radii)[0]
+    elif op.family in ("reduction", "search"):
         doubt = radii[0].any(node.attrs["axis"], keepdims=node.attrs["keepdims"])
         radius = np.where(doubt, np.inf, 0.0)
-    elif OPS[node.op].is_view or node.op in ("sum", "cumsum", "concatenate", "slice_assign"):
-        radius = radius if is_float(native.dtype) else evaluate_node(node, radii)[0]
     return Estimate(native, None, or_none(radius), False)
 
 
 def _moved(f: Function, values: Sequence[Estimate], native: Array) -> Estimate:
-    def move(arrays: Sequence[Any]) -> Array:
-        return f([np.broadcast_to(np.asarray(x, F64), s) for x, s in zip(arrays, f.shapes)])
+    def move(arrays: Sequence[Any], fill: float = 0.0) -> Array:
+        moved = f([np.full(shape, x, F64) for x, shape in zip(arrays, f.shapes)])
+        return moved if filled is None else np.where(filled, fill, moved)
 
-    radius = move([x.spread for x in values])
+    filled = None
     if not OPS[f.node.op].is_view:  # some elements, such as padding, come from no operand
-        radius = np.where(same(move([0] * len(values)), move([1] * len(values))), 0.0, radius)
+        filled = same(move([0] * len(values)), move([1] * len(values)))
+    radius = move([x.spread for x in values])
     centre = np.where(radius > 0, f([x.centre for x in values]), native.astype(F64))
     inexact = all(x.exact is False for x in values)
     exact = False if inexact else (move([x.exact for x in values]) == 1) | (radius == 0)
-    return Estimate(native, centre, or_none(radius), exact)
+    found = Estimate(native, centre, or_none(radius), exact)
+    if all(x.others is None for x in values):
+        return found
+    each = (x.others.spans if x.others else [] for x in values)
+    layers = itertools.zip_longest(*each, fillvalue=(np.nan, np.nan))
+    spans = [(move(low, np.nan), move(high, np.nan)) for low, high in (zip(*x) for x in layers)]
+    nan = move([x.others.nan if x.others else False for x in values]) == 1
+    return found.but(others=Ranges.of(spans, nan, native.shape))
 
 
 def _picked(f: Function, values: Sequence[Estimate], native: Array) -> Estimate:
@@ -108,7 +126,22 @@ def _picked(f: Function, values: Sequence[Estimate], native: Array) -> Estimate:
     ends = (f([_shifted(x.centre, x.radius, side) for x in values]) for side in (-1.0, 1.0))
     radius = np.maximum(*(distance(end, centre) for end in ends))
     centre = np.where(radius > 0, centre, native.astype(F64))
-    return Estimate(native, centre, or_none(radius), all(np.all(x.exact) for x in values))
+    found = Estimate(native, centre, or_none(radius), all(np.all(x.exact) for x in values))
+    if all(x.others is None for x in values):
+        return found
+    # Any number between the two extremes is also one that some element may be.
+    sets = [x.outcomes() for x in values]
+    low = f([lowest(x.low) for x in sets])
+    high = f([np.where(x.nan & (x.low == x.low).any(0), np.inf, highest(x.high)) for x in sets])
+    numbers = np.concatenate(
+        [end[(x.low < x.high) | np.isfinite(end)] for x in sets for end in x[:2]]
+    )
+    least, most = lowest(numbers), highest(numbers)
+    between = only(
+        (low <= most) & (high >= least), (np.maximum(low, least), np.minimum(high, most))
+    )
+    nan = np.isnan(f([np.where(x.nan, np.nan, 0.0) for x in sets]))
+    return found.also([between, point(True, low), point(True, high)], nan)
 
 
 def _shifted(centre: Array, radius: Array | None, direction: Any) -> Array:
@@ -119,19 +152,20 @@ def _shifted(centre: Array, radius: Array | None, direction: Any) -> Array:
 
 def _winner(node: Node, x: Estimate, native: Array) -> Estimate:
     """The position of an extreme may be that of any element within rounding of it."""
-    if (radius := x.firm_radius) is None:
+    if x.firm_radius is None and x.others is None:
         return Estimate(native)
-    centre, axis = x.centre * WINNERS[node.op], node.attrs["axis"]
-    radius = np.broadcast_to(radius, centre.shape)
-    if axis is None:
-        centre, radius, axis = centre.ravel(), radius.ravel(), 0
-    centre, radius = (np.moveaxis(item, axis, -1) for item in (centre, radius))
-    won = native.reshape(*centre.shape[:-1], 1)
-    low, high = (_shifted(centre, radius, side) for side in (-1.0, 1.0))
-    doubtful = (radius > 0) | (np.take_along_axis(radius, won, -1) > 0)
-    rivals = doubtful & ((high >= low.max(-1, keepdims=True)) | (radius == np.inf))
-    rivals |= np.isnan(centre) & doubtful
-    reach = (rivals * np.abs(np.arange(centre.shape[-1]) - won)).max(-1).reshape(native.shape)
+    (low, high, nan), axis = x.outcomes(firm=True), node.attrs["axis"]
+    low, high = lowest(low), highest(high)
+    if OPS[node.op].reference(np.arange(2.0), axis=0, keepdims=False) == 0:
+        low, high = -high, -low
+    low, high, nan = (
+        y.ravel() if axis is None else np.moveaxis(y, axis, -1) for y in (low, high, nan)
+    )
+    won = native.reshape(*low.shape[:-1], 1)
+    doubtful = (low < high) | (nan & (low == low))
+    doubtful |= np.take_along_axis(doubtful, won, -1)
+    rivals = doubtful & ((high >= np.fmax.reduce(low, -1, keepdims=True)) | nan)
+    reach = (rivals * np.abs(np.arange(low.shape[-1]) - won)).max(-1).reshape(native.shape)
     sharp = bool(reach.any() and np.mean(x.swamped()) <= 0.5)
     return Estimate(native, None, or_none(reach.astype(F64)), False, open=sharp)
 
@@ -163,23 +197,21 @@ def _opposed_signs(shapes: Sequence[tuple[int, ...]]) -> Iterator[list[Array]]:
         yield [-sign for sign in signs]
 
 
-def _reached(f: Function, values: Sequence[Estimate], native: Array) -> Any:
-    """The results that depend on an element about which nothing is known."""
-    unknown = [np.asarray(x.spread == np.inf) for x in values]
-    if not any(mask.any() for mask in unknown):
-        return False
+def _reached(f: Function, masks: Sequence[Any], values: Sequence[Estimate]) -> Any:
+    """The results that depend on an element under `masks`."""
+    if not any(map(np.any, masks)):
+        return np.False_
     try:
-        poisoned = f([np.where(mask, np.nan, x.centre) for mask, x in zip(unknown, values)])
+        return np.isnan(f([np.where(mask, np.nan, x.centre) for mask, x in zip(masks, values)]))
     except Exception:  # a library may refuse NaN
-        return np.ones(native.shape, bool)
-    return np.isnan(poisoned)
+        return np.True_
 
 
 def _opaque(
     f: Function, values: Sequence[Estimate], native: Array, freedoms: frozenset[str]
 ) -> Estimate:
     """A stable algorithm gives the exact result for slightly different operands, so try some."""
-    kind = limits(widened(native.dtype))
+    kind, values = limits(widened(native.dtype)), list(map(_tamed, values))
     centres = [x.centre for x in values]
     radii = [
         finite_size(x.spread) + 2 * kind.unit * finite_size(c) for x, c in zip(values, centres)
@@ -195,19 +227,21 @@ def _opaque(
         ]
     except Exception:  # the operands are within rounding of ones that the op refuses
         return Estimate(native, None, np.full(native.shape, np.inf), False)
-    size, risky = finite_size(centre), False
-    if f.node.op in PRODUCTS:
+    size, risky = finite_size(centre), np.zeros((), bool)
+    if OPS[f.node.op].numerics == "product":
         carried = 1.5 * moved[0]
         grown, shrunk = (f([pick(finite_size(centres[0]), 1.0)]) for pick in (np.fmax, np.fmin))
         lost = (shrunk < kind.normal) & (f([(centres[0] != 0).astype(F64)]) > 0)
         carried = carried + np.where(lost, centres[0].size * kind.least * grown, 0.0)
-        risky = bool(((grown >= kind.largest) | (lost & ("subnormals" in freedoms))).any())
+        clear = (np.abs(centres[0]) > values[0].spread) | (values[0].spread == 0)
+        risky = (grown >= kind.largest) | (np.isinf(centre) & (f([clear.astype(F64)]) == 0))
+        carried = carried + np.where(lost & ("subnormals" in freedoms), size, 0.0)
     else:
         # Inner steps mix the elements of a row, so a small one may carry a large one's error.
         row = size.max(-1, keepdims=True) if size.ndim else size
         length = size.shape[-1] if size.ndim and values else 1
         inner = np.where(np.isfinite(centre), 4 * math.sqrt(length) * kind.unit * row, 0.0)
         carried = 4 * np.max(moved, axis=0) + inner
-    carried = np.where(_reached(f, values, native), np.inf, carried)
+    carried = np.where(_reached(f, [x.spread == np.inf for x in values], values), np.inf, carried)
     units = 10.0 if widened(native.dtype) == native.dtype else 2.0
-    return Estimate(native, *rounded(native, centre, carried, units, freedoms), False, risky=risky)
+    return may_overflow(rounded(native, centre, carried, units, freedoms), risky)

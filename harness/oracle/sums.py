@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir import Array, DType, Node
+from opgauge.compiler.ir import Array, DType
 from opgauge.compiler.ir.types import F64, widened
+from opgauge.compiler.ops import OPS
 from opgauge.harness.oracle.estimate import Estimate, finite_size, limits, rounded
 from opgauge.harness.oracle.probing import Form, Function
+from opgauge.harness.oracle.ranges import highest, lowest, only, point
+from opgauge.harness.oracle.reach import may_overflow
 
 # With no more terms than this, the worst case is tight enough.
 FEW_TERMS = 16
@@ -18,8 +21,9 @@ MAX_PRODUCTS = 2**21
 
 
 def estimate_sum(
-    f: Function, form: Form, values: Sequence[Estimate], native: Array, freedoms: frozenset[str]
+    f: Function, form: Form, given: Sequence[Estimate], native: Array, freedoms: frozenset[str]
 ) -> Estimate:
+    values = [x.hull() for x in given]
     dtype = widened(native.dtype)
     kind, centres = limits(dtype), [x.centre for x in values]
     centre, sizes = f(centres), [finite_size(x) for x in centres]
@@ -31,21 +35,74 @@ def estimate_sum(
         error = error + form.terms * max(form.weight, 1.0) * least
     elif "subnormals" in freedoms:
         error = error + form.terms * kind.normal
-    if not np.isfinite(centre).all():
-        error = np.where(np.isfinite(centre) | (error == np.inf), error, 0.0)
-        if any(form.partners) and _infinity_is_in_doubt(values, centres, freedoms):
-            error = np.where(np.isfinite(centre), error, np.inf)
-    safe = (total + error) / min(form.weight, 1.0) < kind.largest
+    if not (finite := np.isfinite(centre)).all():
+        error = np.where(finite | (error == np.inf), error, 0.0)
+    found = rounded(native, centre, error, 2.0, freedoms)
+    if not freedoms & {"reassociate", "approximate"} and all(np.all(x.exact) for x in values):
+        found = found.but(exact=(total * kind.unit < _grid(sizes, form)) & (centre == native))
+    safe = (total + finite_size(error)) / min(form.weight, 1.0) < kind.largest
     if form.weight >= 1 and not safe.all():  # terms of one sign overflow in every order or in none
         signs = [np.sign(x) for x in centres]
-        safe = safe | (np.abs(f(signs)) == np.abs(f(list(map(np.abs, signs))))) & np.isfinite(
-            centre
+        safe = safe | (np.abs(f(signs)) == np.abs(f(list(map(np.abs, signs))))) & finite
+    found = may_overflow(found, ~safe)
+    if not finite.all() or any(x.others is not None and x.others.wild.any() for x in given):
+        found = _with_infinities(f, form, given, found, "reassociate" in freedoms)
+    # A choice between outcomes that lie far apart is no loss of precision.
+    forked = (
+        x.others is not None and (y.swamped() > x.swamped()).any() for x, y in zip(given, values)
+    )
+    return found.but(open=any(forked))
+
+
+def _with_infinities(
+    f: Function, form: Form, values: Sequence[Estimate], found: Estimate, regrouped: bool
+) -> Estimate:
+    """Adds what the infinities and NaNs among the operands' outcomes can make of the sum."""
+    sets = [x.outcomes() for x in values]
+    above, below = [(x.high > 0).any(0) for x in sets], [(x.low < 0).any(0) for x in sets]
+    sides = [1.0 * a + b for a, b in zip(above, below)], [1.0 * a - b for a, b in zip(above, below)]
+
+    def pushed(ups: Sequence[Array], downs: Sequence[Array]) -> tuple[Any, Any]:
+        """Which results fall and which rise, as these elements of the operands rise and fall."""
+        either = net = np.zeros(found.native.shape)
+        for i, (up, down) in enumerate(zip(ups, downs)):
+            if up.any() or down.any():
+                either = either + np.abs(_through(f, form, i, 1.0 * up + down, sides[0]))
+                net = net + _through(f, form, i, 1.0 * up - down, sides[1])
+        return either - net > form.weight / 2, either + net > form.weight / 2
+
+    def touched(masks: Sequence[Array], partners: Sequence[Any]) -> Any:
+        each = (
+            _through(f, form, i, 1.0 * x, partners) != 0 for i, x in enumerate(masks) if x.any()
         )
-    error = np.where(safe, error, np.inf)
-    exact: Any = False
-    if not freedoms & {"reassociate", "approximate"} and all(np.all(x.exact) for x in values):
-        exact = (total * kind.unit < _grid(sizes, form)) & (centre == native)
-    return Estimate(native, *rounded(native, centre, error, 2.0, freedoms), exact)
+        return sum(each, np.zeros(found.native.shape)) > 0
+
+    ups, downs = [x.high == np.inf for x in sets], [x.low == -np.inf for x in sets]
+    falls, rises = pushed([x.any(0) for x in ups], [x.any(0) for x in downs])
+    ones = [np.ones(shape) for shape in f.shapes]
+    nan = (falls & rises) | touched([x.nan for x in sets], ones)
+    if any(form.partners):
+        infinite = [(up | down).any(0) for up, down in zip(ups, downs)]
+        zeros = [1.0 * ((x.low <= 0) & (x.high >= 0)).any(0) for x in sets]
+        nan = nan | touched(infinite, ones if regrouped else zeros)
+        if regrouped:  # an infinite factor may be spread over another sum, or taken out of this one
+            falls, rises = (x | (nan & np.isnan(found.centre)) for x in (falls, rises))
+    # Where a NaN or an infinity is certain, the sum stays one.
+    sure = touched([x.nan & ~(x.low == x.low).any(0) for x in sets], ones)
+    spans = [point(falls & ~sure, -np.inf), point(rises & ~sure, np.inf)]
+    vast = [(x.low < x.high) for x in sets]
+    falls, rises = pushed(*([(x & y).any(0) for x, y in zip(side, vast)] for side in (ups, downs)))
+    low, high, _ = found.outcomes()
+    low, high = np.where(falls, -np.inf, lowest(low)), np.where(rises, np.inf, highest(high))
+    return found.also([*spans, only((falls | rises) & (low < high) & ~sure, (low, high))], nan)
+
+
+def _through(f: Function, form: Form, position: int, array: Any, others: Sequence[Any]) -> Array:
+    """The terms that one operand takes part in, with `array` in its place."""
+    kept = form.partners[position]
+    operands = [x if i in kept else np.zeros(x.shape) for i, x in enumerate(others)]
+    operands[position] = array
+    return f(operands)
 
 
 def _rounding(
@@ -63,41 +120,33 @@ def _rounding(
         return worst
     # Roundings of either sign add up as a random walk, in steps the size of the partial sums.
     walk = (2 + math.sqrt(terms)) * unit * total + 1.5 * math.sqrt(terms) * unit * size
-    if f.node.op == "sum":
-        return np.fmin(worst, walk + _drift(sizes[0], f.node.attrs["axis"], dtype, total.shape))
     # Terms that no term of the other sign makes up for may all round one way.
     drift = terms * np.fmin(2 * size / total, 1.0) * unit * size
-    # Whether they do can be seen from the products, if no scale changes them and they are not many.
-    plain = f.node.op == "matmul" and form.weight == 1 and "reassociate" not in freedoms
-    if plain and total.size * terms <= MAX_PRODUCTS and (drift > walk).any():
-        products = _products(f.node, *sizes)
-        measured = _drift(products, (-1,), dtype, products.shape[:-1])
-        measured = measured.mT if f.node.attrs["trans_out"] and measured.ndim > 1 else measured
-        drift = np.fmin(drift, measured.reshape(total.shape))
+    # Whether they do can be seen from the terms, unless they are products that may be regrouped.
+    plain = not any(form.partners)
+    few = "reassociate" not in freedoms and total.size * terms <= MAX_PRODUCTS
+    if len(sizes) == len(f.operands) and (plain or (few and (drift > walk).any())):
+        each = OPS[f.node.op].terms(*sizes, **f.node.attrs)
+        if each is not None:
+            measured = _drift(each, dtype).reshape(total.shape)
+            drift = measured if plain else np.fmin(drift, measured)
     return np.fmin(worst, walk + drift)
 
 
-def _products(matmul: Node, a: Array, b: Array) -> Array:
-    """The terms of each element of a matrix product, along a last axis."""
-    a = a[None] if a.ndim == 1 else a.mT if matmul.attrs["trans_a"] else a
-    b = b[None] if b.ndim == 1 else b if matmul.attrs["trans_b"] else b.mT
-    return np.asarray(a[..., :, None, :] * b[..., None, :, :])
-
-
-def _drift(sizes: Array, axes: tuple[int, ...], dtype: DType, shape: tuple[int, ...]) -> Array:
+def _drift(sizes: Array, dtype: DType) -> Array:
     """The error that does not average out, as when near-equal terms all round the same way.
 
     Adding a term to a large partial sum rounds the term to that sum's last place. So round all
     the terms to each last place that a large partial sum can have, and see what is lost.
     """
-    total = sizes.sum(axes, keepdims=True)
+    total = sizes.sum(-1, keepdims=True)
     place = np.ldexp(limits(dtype).unit * (0.5 if dtype == F64 else 1), np.frexp(total)[1])
     drift = np.zeros(total.shape)
     for binade in range(DRIFT_BINADES):
         step = np.maximum(place / 2**binade, limits(F64).least)
         lost = sizes - step * np.rint(sizes / step)
-        drift += np.abs(lost.sum(axes, keepdims=True))
-    return drift.reshape(shape) * (2 if dtype == F64 else 1)
+        drift += np.abs(lost.sum(-1, keepdims=True))
+    return drift * (2 if dtype == F64 else 1)
 
 
 def _carried(
@@ -110,10 +159,7 @@ def _carried(
     """How far the operands' errors can move the result."""
 
     def through(position: int, array: Array, others: Sequence[Array]) -> Array:
-        kept = form.partners[position]
-        operands = [x if i in kept else np.zeros(x.shape) for i, x in enumerate(others)]
-        operands[position] = array
-        return np.asarray(np.abs(f(operands)))
+        return np.asarray(np.abs(_through(f, form, position, array, others)))
 
     carried: Any = 0.0
     for position, x in enumerate(values):
@@ -137,16 +183,6 @@ def _carried(
             worst = np.where(reached > 0, np.inf, worst)
         carried = carried + worst
     return carried
-
-
-def _infinity_is_in_doubt(
-    values: Sequence[Estimate], centres: Sequence[Array], freedoms: frozenset[str]
-) -> bool:
-    """Whether an infinity may meet a factor of unknown sign, or be spread over another sum."""
-    if not any(np.isinf(centre).any() for centre in centres):
-        return False
-    near_zero = (((x.spread > 0) & (x.spread >= np.abs(c))).any() for x, c in zip(values, centres))
-    return "reassociate" in freedoms or any(near_zero)
 
 
 def _grid(sizes: Sequence[Array], form: Form) -> float:
