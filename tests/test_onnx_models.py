@@ -136,7 +136,6 @@ def test_an_initializer_that_is_an_input_can_be_overridden():
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        ("(float[2] x) => (int64[1,?] y) { y = NonZero(x) }", "NonZero"),
         ("(float[2] x) => (float[2] y) { y = com.acme.Relu(x) }", "com.acme.Relu"),
         ("(float[2] x) => (float[2] y) { y = Relu<novel = 1>(x) }", "novel"),
         ("(string[2] x) => (string[2] y) { y = Identity(x) }", "STRING"),
@@ -226,10 +225,81 @@ def test_a_nearest_resize_keeps_its_rounding_from_opset_10(scales):
     assert_agrees_with_the_runtime(model(text + "{ y = Resize(x, s) }", opset=10))
 
 
-def test_old_clips_and_pads_take_float16():
+@pytest.mark.parametrize("keep_opset", [False, True])
+@pytest.mark.parametrize(("kind", "dtype"), [("float16", "float16"), ("double", "float64")])
+def test_old_clips_and_pads_take_every_float(kind, dtype, keep_opset):
     body = "{ c = Clip<min = 1.5>(x)  y = Pad<pads = [0,1,0,0], value = 9.0>(c) }"
-    graph = from_onnx(model(f"(float16[2,3] x) => (float16[2,4] y) {body}", opset=9))
-    assert evaluate(graph, [X.astype(np.float16)])[0].tolist() == [[9, 1.5, 1.5, 2], [9, 3, 4, 5]]
+    old = model(f"({kind}[2,3] x) => ({kind}[2,4] y) {body}", opset=9)
+    feed = (X + 2**-40 * np.ones(3)).astype(dtype)
+    (y,) = evaluate(from_onnx(old, keep_opset=keep_opset), [feed])
+    wanted = np.pad(feed.clip(1.5), [(0, 0), (1, 0)], constant_values=9)
+    np.testing.assert_array_equal(y, wanted, strict=True)
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(1, "float32"), (11, "float64"), (16, "bfloat16")])
+def test_a_layer_norm_gives_its_statistics_in_the_stash_type(code, dtype):
+    norm = model(
+        f"(double[2,3] x, double[3] s) => (double[2,3] y, m)"
+        f"{{ y, m = LayerNormalization<stash_type = {code}>(x, s) }}"
+    )
+    y, mean = evaluate(from_onnx(norm), [X.astype(float), np.ones(3)])
+    assert mean.dtype.name == dtype and mean.ravel().tolist() == [1, 4]
+    np.testing.assert_allclose(y, [[-(1.5**0.5), 0, 1.5**0.5]] * 2, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (11, "a = Unsqueeze<axes = [2]>(x)  b = Softmax<axis = 0>(a)  y = Squeeze<axes = [2]>(b)"),
+        (11, "a, b = Split<axis = 1, split = [1,2]>(x)  y = ReduceSum<axes = [1]>(b)"),
+        (9, "a = Slice<starts = [1], ends = [3], axes = [1]>(x)  y, i = TopK<k = 1>(a)"),
+        (9, "s = Constant<value = float[2] {1,2}>()  a = Upsample(x, s)  y = Clip<max = 0.5>(a)"),
+    ],
+)
+def test_an_old_opset_can_be_kept_with_its_names_and_metadata(opset, body):
+    old = model(f"(float[2,3] x) => (float[?,?] y) {{ {body} }}", opset)
+    old.producer_name, old.graph.node[-1].name = "exporter", "/block/last"
+    onnx.helper.set_model_props(old, {"author": "someone"})
+    graph = from_onnx(old, keep_opset=True)
+    again = to_onnx(parse(str(graph)))
+    assert nodes(again) == nodes(old) and again.graph.node[-1].name == "/block/last"
+    for part in ("opset_import", "producer_name", "metadata_props"):
+        assert getattr(again, part) == getattr(old, part)
+    (wanted,) = Session(old.SerializeToString())({"x": X - 2})
+    np.testing.assert_allclose(evaluate(graph, [X - 2])[0], wanted, rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = com.microsoft.BiasGelu(x, b)",
+        "y = ai.onnx.ml.Scaler<scale = [2.0], offset = [1.0]>(x)",
+        "i = NonZero(x)  y = Cast<to = 1>(i)",
+        "r = RandomUniformLike<seed = 3.0>(x)  y = Add(x, r)",
+        """m = ReduceSum<keepdims = 0>(x)  c = Cast<to = 9>(m)  a = Abs(x)
+           y = If<then_branch = t () => (float[2,3] r) { r = Neg(a) },
+                  else_branch = e () => (float[2,3] s) { s = Mul(a, b) }>(c)""",
+        """y = Loop<body = l (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] t)
+           { d = Identity(c)  t = Mul(s, b) }>(n, , x)""",
+    ],
+)
+def test_an_op_that_we_lack_runs_on_the_runtime_and_on_no_target_of_ours(body):
+    stored = "<float[3] b = {1,2,3}, int64 n = {3}>"
+    proto = model(f"(float[2,3] x) => (float[?,?] y) {stored} {{ {body} }}")
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    proto.opset_import.add(domain="ai.onnx.ml", version=1)
+    assert_agrees_with_the_runtime(proto)
+    with pytest.raises(UnsupportedError):
+        compile(from_onnx(proto), target="cpu")
+    with pytest.raises(UnsupportedError):
+        from_onnx(proto, opaque=False)
+
+
+def test_a_shape_that_depends_on_data_is_held_to_the_data_that_was_given():
+    graph = from_onnx(model("(float[2,3] x) => (int64[2,?] y) { y = NonZero(x) }"), [X])
+    assert evaluate(parse(str(graph)), [X])[0].shape == (2, 5)
+    with pytest.raises(IndexError, match="other shapes"):
+        evaluate(graph, [X + 1])
 
 
 def test_nodes_may_come_in_any_order():
@@ -279,8 +349,8 @@ def test_large_weights_are_exported_as_they_were():
 def test_a_chain_of_shapes_is_worked_out_once(monkeypatch):
     links = "".join(f"s{i + 1} = Abs(s{i})  x{i + 1} = Reshape(x{i}, s{i + 1}) " for i in range(50))
     chain = model(f"(float[2,3] x0) => (float[3,2] x50) <int64[2] s0 = {{3,2}}> {{ {links} }}")
-    runs, run = [], definition.evaluate_node
-    monkeypatch.setattr(definition, "evaluate_node", lambda *args: runs.append(1) or run(*args))
+    runs, run = [], definition.check_computed
+    monkeypatch.setattr(definition, "check_computed", lambda *args: runs.append(1) or run(*args))
     from_onnx(chain)
     assert len(runs) == 51
 

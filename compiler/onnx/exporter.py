@@ -8,10 +8,13 @@ from onnx import ModelProto, ValueInfoProto, helper, numpy_helper
 
 from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ir.collector import collector_paused
-from opgauge.compiler.onnx.loading import brief
+from opgauge.compiler.onnx.importer import ABOUT, first_output
 from opgauge.compiler.onnx.translation import translate
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx.definition import PREFIX
-from opgauge.compiler.ops.onnx.protos import ELEMENT_TYPES, INVALID, node_proto
+from opgauge.compiler.ops.onnx.nodes import Older, is_older
+from opgauge.compiler.ops.onnx.opaque import Opaque
+from opgauge.compiler.ops.onnx.protos import ELEMENT_TYPES, INVALID, brief, node_proto
 from opgauge.errors import OpgaugeError, UnsupportedError
 
 DEFAULT_OPSET = 20
@@ -37,12 +40,20 @@ def to_onnx(graph: Graph) -> ModelProto:
 def _write(graph: Graph) -> ModelProto:
     """Each of ONNX's tools copies the whole model, so the weights are inputs until the end."""
     names, attrs = graph.names, graph.attrs
-    opsets = [helper.make_opsetid("", attrs.get("opset") or _opset(graph))]
-    version = max(attrs.get("ir_version", 0), helper.find_min_ir_version_for(opsets))
-    model = ModelProto(ir_version=version, opset_import=opsets)
+    opset = attrs.get("opset") or _opset(graph)
+    opsets = [helper.make_opsetid("", opset)]
+    version = max(attrs.get("ir_version", 0), helper.find_min_ir_version_for(opsets), 4)
+    domains = {_domain(n): n.attrs.get("opset", 1) for n in graph.nodes if _domain(n)}
+    opsets += [helper.make_opsetid(*x) for x in (domains | dict(attrs.get("domains", ()))).items()]
+    about = {key: item for key, item in attrs.get("about", ()) if key in ABOUT}
+    model = ModelProto(ir_version=version, opset_import=opsets, **about)
+    helper.set_model_props(model, dict(attrs.get("metadata", ())))
     body, symbols = model.graph, _symbols(graph)
     body.name = graph.name or "main"
-    body.node.extend(_node(node, names) for node in graph.nodes if node.op != "constant")
+    body.node.extend(_node(node, names, opset) for node in graph.nodes if node.op != "constant")
+    node_names = dict(attrs.get("node_names", ()))
+    for node in body.node if node_names else ():
+        node.name = node_names.get(first_output(node), "")
     _write_outputs(graph, body, sized=not symbols)
 
     constants = {n.output: n.attrs["value"] for n in graph.nodes if n.op == "constant"}
@@ -94,9 +105,18 @@ def _symbols(graph: Graph) -> dict[Value, list[int | str]]:
     }
 
 
-def _node(node: Node, names: Mapping[Value, str]) -> onnx.NodeProto:
+def _domain(node: Node) -> str:
+    return op.domain if isinstance(op := OPS[node.op], Opaque) else ""
+
+
+def _node(node: Node, names: Mapping[Value, str], opset: int) -> onnx.NodeProto:
     inputs, outputs = ([names[x] for x in side] for side in (node.values, node.outputs))
-    return node_proto(node.op.removeprefix(PREFIX), inputs, outputs, node.attrs)
+    if isinstance(op := OPS[node.op], Opaque):
+        return op.proto(inputs, outputs, node.attrs)
+    op_type = node.op.rpartition(".")[2]
+    if isinstance(op, Older) != is_older(op_type, opset):
+        raise UnsupportedError(f"in opset {opset}, {op_type} is not {node.op}")
+    return node_proto(op_type, inputs, outputs, node.attrs)
 
 
 def _info(name: str, value: Value, shape: Sequence[int | str | None]) -> ValueInfoProto:
@@ -107,7 +127,7 @@ def _opset(graph: Graph) -> int:
     """For a graph that was not imported: the usual opset, unless a node needs another."""
     if any(node.op.startswith(PREFIX + "Reduce") and "axes" in node.attrs for node in graph.nodes):
         return 17
-    opset = max([DEFAULT_OPSET, *(node.attrs.get("opset", 0) for node in graph.nodes)])
+    opset = max([DEFAULT_OPSET, *(n.attrs.get("opset", 0) for n in graph.nodes if not _domain(n))])
     for op_type in {node.op.removeprefix(PREFIX) for node in graph.nodes}:
         while onnx.defs.has(op_type) and not onnx.defs.has(op_type, opset):
             opset += 1

@@ -6,33 +6,41 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import ModelProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from opgauge.compiler.ir import Array, Graph, Node, TensorType, Value
 from opgauge.compiler.ir.collector import collector_paused
 from opgauge.compiler.ir.types import DType, Shape, as_shape
 from opgauge.compiler.onnx.loading import ModelLike, load
-from opgauge.compiler.onnx.upgrading import opset_of, upgraded
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops.known import binding
 from opgauge.compiler.ops.onnx.definition import PREFIX, with_gaps
 from opgauge.compiler.ops.onnx.nodes import lacking, read_nodes
-from opgauge.compiler.ops.onnx.protos import ELEMENT_TYPES, array_of, dtype_of, initializer
+from opgauge.compiler.ops.onnx.opaque import schemas
+from opgauge.compiler.ops.onnx.protos import DOMAINS, ELEMENT_TYPES, array_of, dtype_of, initializer
+from opgauge.compiler.ops.onnx.upgrading import opset_of, upgraded
 from opgauge.compiler.ops.reference import Feeds, check_feed
 from opgauge.errors import OpgaugeError, UnsupportedError, unknown
 
 # What some exporters call every size that they do not know, though the sizes differ.
 NAMELESS = ("", "?", "None")
+ABOUT = ("producer_name", "producer_version", "domain", "model_version", "doc_string")
 
 
 def from_onnx(
-    model: ModelLike, inputs: Feeds | None = None, *, dims: Mapping[str, int] | int | None = None
+    model: ModelLike,
+    inputs: Feeds | None = None,
+    *,
+    dims: Mapping[str, int] | int | None = None,
+    keep_opset: bool = False,
+    opaque: bool = True,
 ) -> Graph:
     """The graph of a model, given as a ModelProto, a path, its bytes or ONNX's text syntax.
 
     Shapes are static. `inputs`, or `dims` (by name, or one size for all), gives the symbolic
     sizes, and `inputs` gives the data of any input that decides a shape. An initializer that is
-    also an input is a constant, unless `inputs` overrides it.
+    also an input is a constant, unless `inputs` overrides it. An opset before 13 is converted,
+    unless `keep_opset`. Without `opaque`, an op that only ONNX Runtime can run is refused.
     """
     proto = wellformed(load(model))
     data = _by_name(proto.graph, inputs)
@@ -42,16 +50,20 @@ def from_onnx(
     sizes = _symbolic_sizes(fed, shapes, dims)
     named = {i.name: Value(_input_type(i, shapes.get(i.name), sizes), i.name) for i in fed}
     arrays = {named[name]: check_feed(name, named[name].type, x) for name, x in data.items()}
-    return read_model(proto, named, arrays)
+    return read_model(upgraded(proto, keep_opset=keep_opset), named, arrays, opaque=opaque)
 
 
 def read_model(
-    model: ModelProto, inputs: Mapping[str, Value], data: Mapping[Value, Array]
+    model: ModelProto,
+    inputs: Mapping[str, Value],
+    data: Mapping[Value, Array],
+    *,
+    opaque: bool = True,
 ) -> Graph:
-    """The graph of a well-formed model. `inputs` stand for its inputs of those names."""
-    model = upgraded(model)
+    """The graph of a well-formed model with no functions. `inputs` stand for its inputs by name."""
     graph, opset = model.graph, opset_of(model)
-    if missing := lacking(graph.node):
+    unknown_ops = (n for n in graph.node if not (opaque and (n.domain, n.op_type) in schemas()))
+    if missing := lacking(unknown_ops):
         raise UnsupportedError(f"these ONNX ops are not supported: {', '.join(missing)}")
     if graph.sparse_initializer:
         raise UnsupportedError("sparse initializers are not supported")
@@ -61,8 +73,9 @@ def read_model(
     defaults = [(t.name, array_of(t)) for t in graph.initializer if t.name in values]
     nodes = [initializer(tensor) for tensor in stored]
     values.update((tensor.name, node.output) for tensor, node in zip(stored, nodes))
+    domains = {x.domain: x.version for x in model.opset_import if x.domain not in DOMAINS}
     with binding(data), collector_paused():
-        computed = read_nodes(graph.node, values, opset)
+        computed = read_nodes(graph.node, values, {**domains, "": opset}, opaque=opaque)
     for node in computed:
         _check_operands(node, opset)
     attrs = {
@@ -72,16 +85,24 @@ def read_model(
         "overridable": tuple(tensor.name for tensor in stored if tensor.name in declared),
         "symbolic": tuple((i.name, symbols_of(i)) for i in graph.input if any(symbols_of(i))),
         "value_info": bool(graph.value_info),
+        "domains": tuple(domains.items()),
+        "node_names": tuple((first_output(node), node.name) for node in graph.node if node.name),
+        "about": tuple((key, getattr(model, key)) for key in ABOUT if getattr(model, key)),
+        "metadata": tuple((entry.key, entry.value) for entry in model.metadata_props),
     }
     outputs = tuple(_output(info, values) for info in graph.output)
     kept = {key: item for key, item in attrs.items() if item}
     return Graph(graph.name or "main", tuple(inputs.values()), (*nodes, *computed), outputs, kept)
 
 
+def first_output(node: NodeProto) -> str:
+    return next(filter(None, node.output), "")
+
+
 def _check_operands(node: Node, opset: int) -> None:
     """Our ops take nearly any dtype, and would give a meaning to a model that has none."""
     op_type = node.op.removeprefix(PREFIX)
-    allowed = _allowed_dtypes(op_type, opset)
+    allowed = [] if "captures" in node.attrs else _allowed_dtypes(op_type, opset)
     for position, x in enumerate(with_gaps(node.values, node.attrs) if allowed else ()):
         if x is not None and x.dtype not in allowed[min(position, len(allowed) - 1)]:
             problem = f"cannot take {x.name!r}, which is {x.dtype}"
@@ -90,7 +111,7 @@ def _check_operands(node: Node, opset: int) -> None:
 
 @lru_cache(maxsize=1024)
 def _allowed_dtypes(op_type: str, opset: int) -> list[set[DType]]:
-    if not onnx.defs.has(op_type, opset):  # ONNX Runtime has some ops before their time
+    if not onnx.defs.has(op_type, opset):  # it is opaque or old, or ONNX Runtime has it early
         return []
     names = {d: TensorProto.DataType.Name(code).lower() for d, code in ELEMENT_TYPES.items()}
     operands = onnx.defs.get_schema(op_type, opset).inputs

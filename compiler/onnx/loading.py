@@ -1,7 +1,6 @@
 """Reading a model from a file, its bytes or its text."""
 
 import os
-import textwrap
 from pathlib import Path
 from typing import TypeAlias
 
@@ -9,6 +8,7 @@ import onnx
 import onnx.parser
 from onnx import ModelProto
 
+from opgauge.compiler.ops.onnx.protos import brief
 from opgauge.errors import OpgaugeError, not_utf8
 
 TEXT_SUFFIXES = (".onnxtxt", ".onnxtext", ".txt")
@@ -34,14 +34,6 @@ def load(model: ModelLike) -> ModelProto:
         raise not_utf8(source, error) from None
     except Exception as error:  # each format's reader has error types of its own
         raise OpgaugeError(f"cannot read {source} as ONNX: {brief(error)}") from None
-
-
-def brief(error: Exception) -> str:
-    """One line of what ONNX's native code says, which may be bytes, or quote a whole file."""
-    first = error.args[0] if error.args else None
-    text = first.decode(errors="replace") if isinstance(first, bytes) else str(error)
-    lines = (line[:300] for line in text.splitlines()[:10])
-    return textwrap.shorten(" ".join(lines), 600, placeholder=" ...")
 
 
 def _read(path: Path) -> ModelProto:

@@ -8,6 +8,7 @@ from typing import Any
 from onnx import GraphProto, ModelProto, NodeProto
 
 from opgauge.compiler.ops.onnx.protos import DOMAINS
+from opgauge.compiler.ops.onnx.scopes import reads, subgraphs
 from opgauge.errors import OpgaugeError, UnsupportedError
 
 MAX_NESTING = 30  # about what protobuf itself reads from a file
@@ -38,16 +39,12 @@ def wellformed(model: ModelProto) -> ModelProto:
     return ordered
 
 
-def _subgraphs(node: NodeProto) -> list[GraphProto]:
-    return [g for item in node.attribute for g in ([item.g] if item.HasField("g") else item.graphs)]
-
-
 def _scopes(outermost: Any) -> Iterator[Any]:
     """A graph or a function, and every graph inside it."""
     level = [outermost]
     for _ in range(MAX_NESTING + 1):
         yield from level
-        level = [inner for scope in level for node in scope.node for inner in _subgraphs(node)]
+        level = [inner for scope in level for node in scope.node for inner in subgraphs(node)]
     if level:
         raise UnsupportedError(f"subgraphs are nested deeper than the limit of {MAX_NESTING}")
 
@@ -100,7 +97,7 @@ def _order(graph: GraphProto) -> list[int] | None:
     """The positions of the nodes, each after those that it reads, or None if they are so now."""
     makers = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
     sources = {
-        i: [makers[name] for name in _reads(node) if name in makers]
+        i: [makers[name] for name in reads(node) if name in makers]
         for i, node in enumerate(graph.node)
     }
     if all(source < i for i, each in sources.items() for source in each):
@@ -110,14 +107,3 @@ def _order(graph: GraphProto) -> list[int] | None:
     except graphlib.CycleError as error:
         name = next(filter(None, graph.node[error.args[1][0]].output))
         raise OpgaugeError(f"the ONNX model has a cycle: {name!r} depends on itself") from None
-
-
-def _reads(node: NodeProto) -> list[str]:
-    """Its operands, and what its subgraphs take from outside them."""
-    names = list(node.input)
-    for graph in _subgraphs(node):
-        own = {x.name for side in (graph.input, graph.initializer) for x in side}
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [name for inner in graph.node for name in _reads(inner)]
-        names += [name for name in (*used, *(x.name for x in graph.output)) if name not in own]
-    return names

@@ -1,7 +1,7 @@
 """ONNX's ops, as composites named `onnx.<OpType>`.
 
 Importing this package defines those that are written out here, and does not import `onnx`. Any
-other op that ONNX itself defines as a function is defined from its body on first use.
+other is defined on first use: from its function body if ONNX gives one, and else as an opaque op.
 """
 
 from importlib.util import find_spec

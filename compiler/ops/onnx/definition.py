@@ -47,6 +47,10 @@ class NotKnown(UnsupportedError):
         self.value = value
 
 
+class Unwritten(UnsupportedError):
+    """Our definition of an op leaves this form of it out."""
+
+
 def check_computed(*sizes: int) -> None:
     """Refuses an array of these sizes before it is made: a tiny model can ask for terabytes."""
     if (count := math.prod(sizes)) > MAX_COMPUTED:
@@ -92,7 +96,9 @@ def is_constant(value: Value) -> bool:
 
 def _plan(node: Node) -> Graph | None:
     op = OPS[node.op]
-    return op.expansion(node.values, node.attrs) if isinstance(op, OnnxOp) else None
+    return (
+        op.expansion(node.values, node.attrs) if isinstance(op, OnnxOp) and op.decomposes else None
+    )
 
 
 def _needed(node: Node) -> Sequence[Value]:
@@ -125,9 +131,12 @@ _cached_expansion = lru_cache(maxsize=4096)(_expansion)
 class OnnxOp(Op):
     """One ONNX op type. Its types and its reference are those of its expansion."""
 
+    domain = ""
+    bookkeeping: tuple[str, ...] = BOOKKEEPING
+
     @property
     def op_type(self) -> str:
-        return self.name.removeprefix(PREFIX)
+        return self.name.rpartition(".")[2]
 
     def static_operands(self, attrs: Mapping[str, Any]) -> Mapping[int, Kind]:
         absent, kinds = attrs.get("absent", ()), self.operand_kinds.items()
@@ -145,12 +154,12 @@ class OnnxOp(Op):
         returned = self.body(with_gaps(given, attrs), written, positions)
         results = [returned] if isinstance(returned, Value) else returned
         if max(positions) >= len(results):
-            raise UnsupportedError(f"its result {max(positions)} is not supported")
+            raise Unwritten(f"its result {max(positions)} is not supported")
         return [results[position] for position in positions]
 
     def expansion(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> Graph:
         types = tuple(TensorType(x.dtype, x.shape) for x in operands)
-        if "value" in attrs and attrs["value"].size > 1024:  # weights, which a cache would keep
+        if np.size(attrs.get("value", 0)) > 1024:  # weights, which a cache would keep
             return _expansion(_Application(self, types, (), attrs))
         key = exact_key(attrs) if attrs else ()
         return _cached_expansion(_Application(self, types, key, dict(attrs)))
@@ -195,23 +204,28 @@ class OnnxOp(Op):
             if isinstance(error.__context__, NotKnown):
                 raise error.__context__ from None
             if isinstance(error.__context__, UnsupportedError):
-                raise UnsupportedError(str(error)) from None
+                kind = Unwritten if isinstance(error.__context__, Unwritten) else UnsupportedError
+                raise kind(str(error)) from None
             raise
 
-    def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    def written_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         normal = {}
-        for key in attrs.keys() - {attr.name for attr in self.attrs} - {*BOOKKEEPING}:
-            raise UnsupportedError(f"its attribute {key!r} is not supported")
+        for key in attrs.keys() - {attr.name for attr in self.attrs} - {*self.bookkeeping}:
+            raise Unwritten(f"its attribute {key!r} is not supported")
         for name, kind, default in self.attrs:
             if attrs.get(name) is not None:
                 normal[name] = kind.normalise(attrs[name], 0)
                 if kind.name == "choice" and normal[name] not in kind.choices:
-                    raise UnsupportedError(f"{name}={normal[name]!r} is not supported")
+                    raise Unwritten(f"{name}={normal[name]!r} is not supported")
             elif default is REQUIRED:
                 raise OpgaugeError(f"the attribute {name!r} is missing")
         for key, default in (("absent", ()), ("results", (0,))):
             if (positions := as_ints(attrs.get(key, default), key)) != default:
                 normal[key] = positions
+        return normal
+
+    def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
+        normal = self.written_attrs(attrs)
         self._check_positions(len(operands), normal.get("absent", ()), normal.get("results", (0,)))
         earlier = attrs.get("known")
         return self._with_known(operands, normal, earlier if isinstance(earlier, tuple) else ())

@@ -7,13 +7,13 @@ from typing import Literal
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.types import BOOL, F64, I64, U64, DType, is_float, widened
+from opgauge.compiler.ops.onnx.definition import Unwritten
 from opgauge.compiler.ops.onnx.written import (
     Known,
     onnx_op,
     same_dtype,
 )
 from opgauge.compiler.ops.reduction import as_type
-from opgauge.errors import UnsupportedError
 
 Rounding = Literal["up", "down", "nearest"]
 
@@ -158,7 +158,7 @@ def dropout(
     x: Value, ratio: Value | None = None, training: Known | None = None, *, seed: int | None = None
 ) -> list[Value]:
     if training is not None and training.any():
-        raise UnsupportedError("training mode draws random numbers that ONNX does not define")
+        raise Unwritten("training mode draws random numbers that ONNX does not define")
     return [x, ops.full(x.shape, True, BOOL)]
 
 

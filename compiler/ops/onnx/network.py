@@ -4,7 +4,7 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
-from opgauge.compiler.ir.types import F32, I32, widened
+from opgauge.compiler.ir.types import DTYPES, F16, F32, F64, I32, widened
 from opgauge.compiler.ops.attrs import as_axis
 from opgauge.compiler.ops.onnx.definition import Ints
 from opgauge.compiler.ops.onnx.windows import Pool, average_pool
@@ -15,6 +15,7 @@ from opgauge.compiler.ops.onnx.written import (
     same_dtype,
 )
 from opgauge.compiler.ops.reduction import as_type
+from opgauge.errors import OpgaugeError
 
 
 @onnx_op("MatMul")
@@ -115,14 +116,17 @@ def layer_norm(
 ) -> list[Value]:
     # Its function body takes the variance as E[x²] - E[x]², which cancels; runtimes do not.
     same_dtype(x, scale, bias)
-    require(stash_type == 1, "the statistics can only be float32")
-    wide = as_type(x, widened(x.dtype))
+    # Runtimes keep the statistics at least as wide as the data, whatever `stash_type` says.
+    stash = DTYPES["bfloat16"] if stash_type == 16 else {1: F32, 10: F16, 11: F64}.get(stash_type)
+    if stash is None:
+        raise OpgaugeError("stash_type must be a float type")
+    wide = as_type(x, F64 if stash == F64 else widened(x.dtype))
     mean, variance = _moments(wide, tuple(range(as_axis(axis, x.ndim), x.ndim)))
     deviation = ops.sqrt(variance + epsilon)
     result = (wide - mean) / deviation * ops.broadcast_to(as_type(scale, wide.dtype), x.shape)
     if bias is not None:
         result = result + ops.broadcast_to(as_type(bias, wide.dtype), x.shape)
-    return [as_type(result, x.dtype), as_type(mean, F32), as_type(1 / deviation, F32)]
+    return [as_type(result, x.dtype), as_type(mean, stash), as_type(1 / deviation, stash)]
 
 
 @onnx_op("LpNormalization", widen=True)

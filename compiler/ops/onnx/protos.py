@@ -1,5 +1,6 @@
 """ONNX's element types, tensors and attributes as ours, and back."""
 
+import textwrap
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -21,6 +22,14 @@ DOMAINS = ("", "ai.onnx")
 INVALID = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError)
 ELEMENT_TYPES = {dtype: helper.np_dtype_to_tensor_dtype(dtype) for dtype in DTYPES.values()}
 _DTYPES: dict[int, DType] = {code: dtype for dtype, code in ELEMENT_TYPES.items()}
+
+
+def brief(error: Exception) -> str:
+    """One line of what ONNX's native code says, which may be bytes, or quote a whole file."""
+    first = error.args[0] if error.args else None
+    text = first.decode(errors="replace") if isinstance(first, bytes) else str(error)
+    lines = (line[:300] for line in text.splitlines()[:10])
+    return textwrap.shorten(" ".join(lines), 600, placeholder=" ...")
 
 
 def dtype_of(code: int) -> DType:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
+from opgauge.compiler.ops.onnx.definition import Unwritten
 from opgauge.compiler.ops.onnx.written import onnx_op, require, same_dtype
 from opgauge.errors import UnsupportedError
 
@@ -30,7 +31,7 @@ class Layer:
         require(len(names) == count, f"needs {count} activations for each direction")
         for name in names:
             if name.lower() not in ACTIVATIONS:
-                raise UnsupportedError(f"the activation {name!r} is not supported")
+                raise Unwritten(f"the activation {name!r} is not supported")
         return [ops.get_op(name.lower()) for name in names]
 
 

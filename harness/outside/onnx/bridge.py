@@ -14,12 +14,14 @@ from onnx import ModelProto, NodeProto
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ir.types import is_float
 from opgauge.compiler.onnx.exporter import serialised, to_onnx
-from opgauge.compiler.onnx.upgrading import opset_of
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx import lookup
 from opgauge.compiler.ops.onnx.definition import PREFIX
+from opgauge.compiler.ops.onnx.nodes import Older
+from opgauge.compiler.ops.onnx.opaque import Opaque
 from opgauge.compiler.ops.onnx.protos import DOMAINS, INVALID, array_of
+from opgauge.compiler.ops.onnx.upgrading import opset_of
 from opgauge.compiler.passes import Pass
 from opgauge.errors import OpgaugeError, UnsupportedError, VerifyError
 from opgauge.harness.isolation.workers import TIMEOUT, Died, Raised, Sandbox
@@ -124,7 +126,7 @@ class OnnxBridge(Bridge[ModelProto]):
         return _ops()
 
     def cause(self, graph: Graph) -> Iterable[str]:
-        return {name.removeprefix(PREFIX) for name in super().cause(graph)}
+        return {name.rpartition(".")[2] for name in super().cause(graph)}
 
     def reproducer(self, evidence: Evidence, folder: Path) -> Path:
         calls = [item.apply for item in evidence.passes]
@@ -143,7 +145,8 @@ def _ops() -> list[str]:
     for schema in onnx.defs.get_all_schemas():
         if schema.domain in DOMAINS:
             lookup(PREFIX + schema.name)
-    return sorted(name for name in OPS if name.startswith(PREFIX))
+    own = (op for op in OPS.values() if not isinstance(op, Opaque | Older))
+    return sorted(op.name for op in own if op.name.startswith(PREFIX))
 
 
 def _judge(data: bytes) -> str:

@@ -107,7 +107,7 @@ def check_node_case(name: str, *, target: str | Target | None = None) -> None:
         if run_model := getattr(chosen.build, "run_model", None):
             actual = run_model(model, inputs)
         else:
-            actual = compile(from_onnx(model, inputs), target=chosen)(*inputs)
+            actual = compile(from_onnx(model, inputs, opaque=False), target=chosen)(*inputs)
         if problem := _difference(actual, expected, case):
             if _is_faulty(model, inputs, expected, actual, case):
                 raise FaultyCase("ONNX's own evaluator gives this result too, not the expected one")

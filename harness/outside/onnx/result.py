@@ -16,7 +16,9 @@ from opgauge.compiler.onnx.importer import read_model
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx.nodes import lacking
+from opgauge.compiler.ops.onnx.opaque import Opaque
 from opgauge.compiler.ops.onnx.protos import ELEMENT_TYPES
+from opgauge.compiler.ops.onnx.upgrading import upgraded
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.errors import OpgaugeError, VerifyError
 from opgauge.harness.isolation.workers import Died, Raised
@@ -36,7 +38,7 @@ class Result:
     order: list[int]
 
     def read(self, data: dict[Value, Array]) -> Graph:
-        result = read_model(wellformed(self.after), self.inputs, data)
+        result = read_model(upgraded(wellformed(self.after), keep_opset=True), self.inputs, data)
         return result.replace(outputs=[result.outputs[i] for i in self.order])
 
     @cached_property
@@ -84,7 +86,8 @@ class Result:
 
 def is_inexact(model: ModelProto, graph: Graph) -> bool:
     """Whether the runtime's kernels run it, or it rests on a default that is not exact."""
-    return bool(lacking(model.graph.node)) or any(map(_has_loose_default, graph.nodes))
+    opaque = any(isinstance(OPS[node.op], Opaque) for node in graph.nodes)
+    return opaque or bool(lacking(model.graph.node)) or any(map(_has_loose_default, graph.nodes))
 
 
 def _has_loose_default(node: Node) -> bool:
