@@ -52,6 +52,8 @@ class Survey:
     tally: Tally = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     unreached: list[str] = field(default_factory=list)
+    # What runs the result is wrong on the author's program with no pass, so that went unchecked.
+    obstacle: Finding | None = None
 
     @property
     def fired(self) -> bool:
@@ -71,6 +73,14 @@ class Survey:
             lines += [f"  {line}" for line in self.unreached[:MAX_UNREACHED_SHOWN]]
             lines += ["  ..."] * (count > MAX_UNREACHED_SHOWN)
         return "\n".join(lines)
+
+    def require_checked(self) -> None:
+        __tracebackhide__ = True
+        if self.obstacle:
+            raise Inconclusive(
+                f"inconclusive: the program could not show whether {self.run.subject.label} is "
+                f"right, as it fails with no pass too.\n{self.obstacle}"
+            )
 
     def report(self) -> str:
         faults = self.faults
@@ -124,6 +134,7 @@ def check_pass(
     )
     if found.faults:
         raise AssertionError(found.report())
+    found.require_checked()
 
 
 def survey(
@@ -251,6 +262,9 @@ class _Check:
         findings = enumerate(findings_of(failures, known))
         found.findings = [each.reproduced(folder, confirm=not at) for at, each in findings]
         found.notes += [finding.headline for finding in found.findings if finding.note]
+        if failure and failure.blame.is_baseline:
+            shown = (each for each in found.findings if each.first.blame.is_baseline)
+            found.obstacle = next(shown, Finding(failure, failure))
         self.record.update(neighbours=found.tally, unreached=found.unreached)
         self.record["freedoms"] = sorted(granted.union(self.record["freedoms"]))
         self.record.update(found.faults[0].fields() if found.faults else {})

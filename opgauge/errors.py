@@ -19,6 +19,10 @@ class PassCrash(PassError):
     """A pass or rule raised an error, or ended its process."""
 
 
+class PassHang(PassCrash):
+    """A pass did not return in time."""
+
+
 class TypeChange(PassError):
     """A pass or rule gave a value another shape or dtype."""
 

@@ -65,6 +65,8 @@ class Effects:
     def _check_ops(self, label: str, run: PassRun) -> None:
         __tracebackhide__ = True
         by_op, diff = removed_ops(run), self.pass_diff
+        if diff is not None and run.changed and run.foreign and not any(run.counts):
+            raise OpgaugeError(f"the ops that {label} works on cannot be counted; drop pass_diff")
         if isinstance(diff, Mapping):
             foreign = bool(run.subject.bridge) or run.after is None
             if by_op != {op if foreign else get_op(op).name: n for op, n in diff.items() if n}:

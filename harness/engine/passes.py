@@ -24,6 +24,7 @@ from opgauge.errors import (
     OpgaugeError,
     PassCrash,
     PassError,
+    PassHang,
     TypeChange,
     UnsupportedError,
     VerifyError,
@@ -58,6 +59,7 @@ class PassRun(Run):
     result: Stage | None = None
     # Only a foreign pass that did something has a say in how the result is judged.
     foreign: tuple[ForeignPass, ...] = ()
+    is_baseline: bool = False
 
     @property
     def after(self) -> Graph | None:
@@ -236,7 +238,7 @@ class Passes(Subject):
             stage = Foreign(bridge, model, run.before, bridge.load(model, run.before))
         elif self.target is None:
             return None
-        return PassRun(self, run.before, stage, foreign=run.foreign)
+        return PassRun(self, run.before, stage, foreign=run.foreign, is_baseline=True)
 
     def culprit(self, run: Run, feeds: Sequence[Array], fault: Fault) -> Blame:
         """The first pass, and in it the one rule application, that breaks the graph."""
@@ -283,7 +285,9 @@ class Passes(Subject):
 
     @property
     def shrink_trials(self) -> int:
-        return 400 if self.target is None else 12 if self.target.slow else 60
+        if self.target:
+            return 12 if self.target.slow else 60
+        return 60 if any(item.bridge.slow for item in self.foreign) else 400
 
     def call(self, graph: Graph, run: Run, fault: Fault) -> Call | None:
         assert isinstance(run, PassRun)
@@ -306,14 +310,13 @@ class Passes(Subject):
         return {key: f"[{', '.join(each)}]" for key, each in texts.items() if each}
 
     def script(self, run: Run, feeds: Sequence[Array], folder: Path) -> Path | None:
-        if not self.bridge or any(item.bridge is not self.bridge for item in self.foreign):
+        if not self.bridge or any(item.bridge != self.bridge for item in self.foreign):
             return None
         expected, actual = evaluate_values(run.before, feeds, {}), None
         with suppress(OpgaugeError, AssertionError):
             actual = run(*feeds)
-        return self.bridge.reproducer(
-            Evidence(self.foreign, run.before, feeds, expected, actual), folder
-        )
+        passes = () if isinstance(run, PassRun) and run.is_baseline else self.foreign
+        return self.bridge.reproducer(Evidence(passes, run.before, feeds, expected, actual), folder)
 
 
 def _advanced(stage: Stage, item: Pass, check: bool) -> Stage:
@@ -326,7 +329,7 @@ def _advanced(stage: Stage, item: Pass, check: bool) -> Stage:
         stays = isinstance(stage, Foreign) and not contract.differ(graph, after)
         return stage if stays else Native(after)
     bridge = item.bridge
-    if isinstance(stage, Foreign) and stage.bridge is bridge:
+    if isinstance(stage, Foreign) and stage.bridge == bridge:
         source, model = stage.source, stage.model
     else:
         source, model = stage.graph, bridge.export(stage.graph)
@@ -357,7 +360,11 @@ def _fault_of(error: BaseException, rule: str | None, graph: Graph) -> Fault:
         seconds = allowed_seconds(len(graph.nodes))
         problem = f"it still ran after {seconds:g} s of CPU time; {VARIABLE} sets the limit"
         return Fault(subject.TOO_SLOW, problem + place, rule)
-    kinds = (PassCrash, subject.CRASH), (TypeChange, subject.WRONG_TYPE)
+    kinds = (
+        (PassHang, subject.TOO_SLOW),
+        (PassCrash, subject.CRASH),
+        (TypeChange, subject.WRONG_TYPE),
+    )
     for known, kind in (*kinds, (PassError | VerifyError, subject.INVALID)):
         if isinstance(error, known):
             return Fault(kind, str(error), rule)

@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import signal
+import sys
 import traceback
 import warnings
 import weakref
@@ -52,10 +53,13 @@ class Worker(Generic[Answer]):
     """A process that serves call after call of one function, until it dies or is stopped.
 
     A forked one can run any callable. One that is spawned needs a function that can be pickled,
-    and inherits no threads or devices.
+    and inherits no threads or devices. So it is with a fork that starts Python `afresh`, which
+    also does not run the main script again.
     """
 
-    def __init__(self, function: Callable[..., Answer], *, fork: bool = True) -> None:
+    def __init__(
+        self, function: Callable[..., Answer], *, fork: bool = True, afresh: bool = False
+    ) -> None:
         self.pipe, theirs = multiprocessing.Pipe()
         self.owner, self.deadline = os.getpid(), inf
         if fork and CAN_FORK:
@@ -63,7 +67,7 @@ class Worker(Generic[Answer]):
                 child = os.fork()
             if not child:
                 self.pipe.close()
-                _serve(function, theirs)
+                (_restart if afresh else _serve)(function, theirs)
             self.stop: weakref.finalize[Any, Any] = weakref.finalize(
                 self, _end_fork, child, self.owner
             )
@@ -73,6 +77,9 @@ class Worker(Generic[Answer]):
             process.start()
             self.stop = weakref.finalize(self, _end_spawn, process, self.owner)
         theirs.close()
+        if afresh and fork and CAN_FORK:
+            self.pipe.send(sys.path)
+            self.pipe.send(function)
 
     def give(self, args: tuple[Any, ...], seconds: float) -> None:
         self.seconds, self.deadline = seconds, monotonic() + seconds
@@ -127,6 +134,19 @@ def _unpacked(message: tuple[Any, ...]) -> Any:
     return message[0]
 
 
+def _restart(function: Callable[..., Any], pipe: Connection) -> NoReturn:
+    script = (
+        "import sys; from multiprocessing.connection import Connection\n"
+        f"pipe = Connection({pipe.fileno()}); sys.path[:] = pipe.recv()\n"
+        f"from {__name__} import _serve; _serve(pipe.recv(), pipe)"
+    )
+    try:
+        os.set_inheritable(pipe.fileno(), True)
+        os.execv(sys.executable, [sys.executable, "-P", "-c", script])
+    finally:
+        os._exit(1)
+
+
 def _serve(function: Callable[..., Any], pipe: Connection) -> NoReturn:
     try:
         faulthandler.disable()
@@ -161,12 +181,15 @@ class Sandbox(Generic[Answer]):
         retry = max(RETRY_SECONDS, RETRY_FACTOR * self.longest)
         return min(retry, self.timeout) if self.has_hung else self.timeout
 
+    def start(self) -> Worker[Answer] | None:
+        return Worker(self.function) if CAN_FORK else None
+
     def __call__(self, *args: Any) -> Answer:
-        if not CAN_FORK:
+        if not (self.worker and self.worker.stop.alive and self.worker.owner == os.getpid()):
+            self.worker = self.start()
+        if self.worker is None:
             answer: Answer = _unpacked(_attempt(self.function, args))
             return answer
-        if not (self.worker and self.worker.stop.alive and self.worker.owner == os.getpid()):
-            self.worker = Worker(self.function)
         start = monotonic()
         self.worker.give(args, self.patience)
         try:

@@ -21,7 +21,10 @@ MAX_TIMEOUT = 86_400
 
 
 class Evidence(NamedTuple):
-    """A shrunk failure. `actual` is None if the passes gave nothing that runs."""
+    """A shrunk failure. `actual` is None if the passes gave nothing that runs.
+
+    There are no `passes` if what runs the model is wrong by itself.
+    """
 
     passes: Sequence["ForeignPass"]
     graph: Graph
@@ -39,6 +42,8 @@ class Bridge(ABC, Generic[Model]):
     freedoms: frozenset[str] = frozenset()
     # Changes that only this format can show, such as a size that is not known.
     proposers: Sequence[Proposer] = ()
+    slow = False  # whether running a model takes a compiler, so that shrinking must try fewer
+    suffix = ""  # of its files, if it has `save` and `restore`
 
     @abstractmethod
     def export(self, graph: Graph) -> Model:
@@ -55,6 +60,14 @@ class Bridge(ABC, Generic[Model]):
     def read(self, model: Model, graph: Graph) -> Graph:
         """The model as a graph with the inputs of `graph`. A pass of another format needs this."""
         raise UnsupportedError(f"a model of {self.name} cannot be read back as a graph")
+
+    def save(self, model: Model, path: Path) -> None:
+        """Writes a model for a command."""
+        raise UnsupportedError(f"a model of {self.name} cannot be written to a file")
+
+    def restore(self, path: Path) -> Model:
+        """Reads what a command wrote. Raises VerifyError if that is not a valid model."""
+        raise UnsupportedError(f"a model of {self.name} cannot be read from a file")
 
     def text(self, model: Model) -> str:
         return str(model)
@@ -109,11 +122,12 @@ class Bridge(ABC, Generic[Model]):
         *,
         strict: bool = False,
         apply: Callable[[Model], Model] | None = None,
+        name: str | None = None,
     ) -> "ForeignPass":
         """A pass from a function of models. If it must be called in a special way, `apply` does."""
         if not callable(function):
             raise OpgaugeError(f"a pass takes a function of a model, not {function!r}")
-        name = name_of(function)
+        name = name or name_of(function)
 
         def transform(graph: Graph) -> Graph:
             model = made.apply(self.export(graph))

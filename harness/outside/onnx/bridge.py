@@ -69,17 +69,20 @@ class _Checked:
         given = serialised(model)
         if (data := self.call(given)) == given:
             return model
-        problem = f"{self.call.name} returned an invalid model"
-        try:
-            if report := _judge_apart(data):
-                raise VerifyError(f"{problem}: {report}")
-        except (Raised, Died) as error:
-            raise VerifyError(f"{problem}, on which ONNX's checker fails: {error}") from None
-        return onnx.load_from_string(data)
+        return _valid(data, f"{self.call.name} returned an invalid model")
+
+
+def _valid(data: bytes, problem: str) -> ModelProto:
+    try:
+        if report := _judge_apart(data):
+            raise VerifyError(f"{problem}: {report}")
+    except (Raised, Died) as error:
+        raise VerifyError(f"{problem}, on which ONNX's checker fails: {error}") from None
+    return onnx.load_from_string(data)
 
 
 class OnnxBridge(Bridge[ModelProto]):
-    name = "ONNX"
+    name, suffix = "ONNX", ".onnx"
     # Its specification promises no rounding.
     freedoms = frozenset({"reassociate", "contract", "signed_zeros", "subnormals"})
     proposers = PROPOSERS
@@ -104,6 +107,16 @@ class OnnxBridge(Bridge[ModelProto]):
     def read(self, model: ModelProto, graph: Graph) -> Graph:
         found = self.load(model, graph).read(validity.bound_inputs(graph))
         return found.replace(inputs=graph.inputs)
+
+    def save(self, model: ModelProto, path: Path) -> None:
+        path.write_bytes(serialised(model))
+
+    def restore(self, path: Path) -> ModelProto:
+        try:
+            data = serialised(onnx.load(path))  # with any weights that lie beside it
+        except Exception as error:  # protobuf's, ONNX's or the file system's
+            raise VerifyError(f"it is not an ONNX model: {error}") from None
+        return _valid(data, "it is not valid ONNX")
 
     def op_counts(self, model: ModelProto) -> Counter[str]:
         return result.op_counts(model)
