@@ -261,7 +261,7 @@ class _Check:
             failures.append(blamed(self.graph, run, self.feeds, fault))
         findings = enumerate(findings_of(failures, known))
         found.findings = [each.reproduced(folder, confirm=not at) for at, each in findings]
-        found.notes += [finding.headline for finding in found.findings if finding.note]
+        found.notes += [finding.one_line for finding in found.findings if finding.note]
         if failure and failure.blame.is_baseline:
             shown = (each for each in found.findings if each.first.blame.is_baseline)
             found.obstacle = next(shown, Finding(failure, failure))

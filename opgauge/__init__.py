@@ -48,6 +48,9 @@ if TYPE_CHECKING:
     from opgauge.harness.op_check import assert_matches as assert_matches
     from opgauge.harness.op_check import check_op as check_op
     from opgauge.harness.outside.bridge import Bridge as Bridge
+    from opgauge.harness.outside.command import command_pass as command_pass
+    from opgauge.harness.outside.foreign import foreign_pass as foreign_pass
+    from opgauge.harness.outside.foreign import foreign_target as foreign_target
     from opgauge.harness.outside.onnx.bridge import onnx_pass as onnx_pass
     from opgauge.harness.pass_check import check_pass as check_pass
     from opgauge.harness.pass_check import replay as replay
@@ -88,6 +91,8 @@ _MODULES = {
     "harness.pass_check": ["check_pass", "replay"],
     "harness.pass_sources": ["load_pass"],
     "harness.outside.bridge": ["Bridge"],
+    "harness.outside.command": ["command_pass"],
+    "harness.outside.foreign": ["foreign_pass", "foreign_target"],
     "harness.testcase": ["OpTest", "PassTest"],
 }
 _HOMES = {name: f"opgauge.{module}" for module, names in _MODULES.items() for name in names}

@@ -11,18 +11,24 @@ from opgauge.harness.plugin.options import COUNT, NAMES, PATH, POSITIVE, names_i
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = "With no FILE, an ONNX pass is checked on the models that ship with opgauge."
+    parser.epilog = (
+        "With no FILE, another tool's pass is checked on the models that ship with opgauge."
+    )
     add = parser.add_argument
     add("file", nargs="?", type=PATH, metavar="FILE", help="graph text or ONNX")
-    add(
+    tested = parser.add_mutually_exclusive_group(required=True)
+    tested.add_argument(
         "--pass",
         dest="passes",
         action="append",
         type=NAMES,
-        required=True,
         metavar="PASS",
         help="a registered name, module:function or file.py:function; may be repeated",
     )
+    tested.add_argument(
+        "--command", metavar="WORDS", help="a program to run, such as 'TOOL {input} -o {output}'"
+    )
+    add("--format", choices=["onnx", "stablehlo"], help="of the files that --command rewrites")
     add("--base", action="append", default=[], metavar="PASS", help="runs first")
     add("--allow", default="", metavar="A,B", help="freedoms to grant")
     add("--all-equal", action="store_true", help="allow no change in rounding")
@@ -50,12 +56,23 @@ def execute(args: argparse.Namespace) -> int:
             return 1
 
 
+def _tested(args: argparse.Namespace) -> list[Any]:
+    if (args.command is None) != (args.format is None):
+        raise OpgaugeError("--command and --format go together")
+    if args.command is None:
+        return load_passes(args.passes)
+    from opgauge.harness.outside.command import command_pass
+
+    strict, args.strict = args.strict, False  # it is spent here, and no function is left to fit
+    return [command_pass(args.command, format=args.format, strict=strict)]
+
+
 def _check(args: argparse.Namespace) -> int:
     from opgauge.harness.cli.check_for_long import search_for
     from opgauge.harness.engine.expected_effects import why_not
     from opgauge.harness.pass_check import survey
 
-    passes = load_passes(args.passes)
+    passes = _tested(args)
     if args.file is None:
         return _check_corpus(passes, args)
     check = partial(
@@ -72,6 +89,8 @@ def _check(args: argparse.Namespace) -> int:
         print(f"note: {note}")
     if found.faults:
         print(found.report(), flush=True)
+    elif found.obstacle:
+        found.require_checked()
     elif not found.fired:
         reason = why_not(graph, found.run) or ", so nothing was checked"
         print(f"{found.run.subject.label} did not fire{reason}")
@@ -80,7 +99,8 @@ def _check(args: argparse.Namespace) -> int:
         return search_for(args.minutes, check, found, args.seed)
     if not found.faults:
         old, new = (counts.total() for counts in found.run.counts)
-        print(f"{found.run.subject.label}: no fault found; {old} ops became {new}.")
+        counts = f"; {old} ops became {new}" * bool(old or new)
+        print(f"{found.run.subject.label}: no fault found{counts}.")
         print(found.summary, end="\n" * bool(found.summary))
     return int(bool(found.faults))
 

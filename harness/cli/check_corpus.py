@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.passes import Pass
+from opgauge.errors import UnsupportedError
 from opgauge.harness.engine.findings import Cause, Finding
 from opgauge.harness.pass_check import survey
 
@@ -14,9 +15,16 @@ from opgauge.harness.pass_check import survey
 def check_corpus(tested: Pass, corpus: Mapping[str, Graph], **options: Any) -> int:
     """Prints each root cause, then their table. Returns the exit status."""
     fired, causes = 0, dict[Cause, list[tuple[str, Finding]]]()
+    unchecked: list[str] = []
     for name, graph in corpus.items():
-        found = survey(graph, test_passes=[tested], **options)
-        fired += found.fired
+        try:
+            found = survey(graph, test_passes=[tested], **options)
+        except UnsupportedError as error:
+            unchecked.append(f"{name}: {error}".partition("\n")[0])
+            continue
+        if found.obstacle:
+            unchecked.append(f"{name}: it fails with no pass too ({found.obstacle.kind})")
+        fired += found.fired and not found.obstacle
         for finding in found.findings:
             known = (each for each in causes if each.covers(finding.cause))
             group = causes.setdefault(next(known, finding.cause), [])
@@ -25,6 +33,8 @@ def check_corpus(tested: Pass, corpus: Mapping[str, Graph], **options: Any) -> i
                 print(f"{name}: {finding}\n", flush=True)
     groups = sorted(causes.values(), key=lambda group: group[0][1].note)
     faults = sum(not group[0][1].note for group in groups)
+    if unchecked:
+        print(f"{len(unchecked)} models could not be checked:", *unchecked, "", sep="\n  ")
     if groups:
         headers = ["", "kind", "ops", "models", "when", "reproducer"]
         print(tabulate(map(_row, groups), headers, disable_numparse=True), end="\n\n")
@@ -40,7 +50,7 @@ def check_corpus(tested: Pass, corpus: Mapping[str, Graph], **options: Any) -> i
 def _row(group: list[tuple[str, Finding]]) -> list[str]:
     names, first = list(dict.fromkeys(name for name, _ in group)), group[0][1]
     return [
-        "note" if first.note else "fault",
+        "back end" if first.first.blame.is_baseline else "note" if first.note else "fault",
         first.kind,
         " ".join(sorted(first.shrunk.run.subject.signs(first.shrunk.run))),
         names[0] + f" and {len(names) - 1} more" * (len(names) > 1),

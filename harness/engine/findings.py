@@ -172,6 +172,12 @@ class Finding:
         when = f"when {self.varied}" if self.varied else "on the program as written"
         return f"{self.kind} from {self.first.blame.culprit}, {when}"
 
+    @property
+    def one_line(self) -> str:
+        """Nothing else shows a back end's fault, so its note says where the reproducer is."""
+        is_shown = self.first.blame.is_baseline and self.reproducer
+        return f"{self.headline}; see {self.reproducer}" if is_shown else self.headline
+
     def reproduced(self, where: Path | bool, *, confirm: bool) -> Finding:
         """With a reproducer in that folder, or with True, in a temporary one."""
         small, folder = self.shrunk, where if isinstance(where, Path) else None

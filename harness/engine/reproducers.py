@@ -117,9 +117,11 @@ def _why_not_reproduced(path: Path, kind: str | None) -> str | None:
         return "it timed out in a fresh process"
     if done.returncode == 0:
         return "it passes in a fresh process, so the fault depends on what ran before it"
-    if kind is None or f"AssertionError: {kind}" in done.stderr:
+    last = done.stderr.strip().rpartition("\n")[2]
+    is_incomplete = last.startswith(("ModuleNotFoundError", "ImportError", "NameError"))
+    if f"AssertionError: {kind}" in done.stderr or (kind is None and not is_incomplete):
         return None
-    return f"in a fresh process it stops with {done.stderr.strip().rpartition(chr(10))[2]}"
+    return f"in a fresh process it stops with {last}"
 
 
 def framed(title: str, head: str, body: str) -> str:

@@ -88,6 +88,10 @@ class Bridge(ABC, Generic[Model]):
             return False
         return True
 
+    def has_plain_inputs(self, graph: Graph) -> bool:
+        """Whether the model takes just the graph's inputs, with no default for any."""
+        return True
+
     def defines(self, graph: Graph, feeds: Sequence[Array]) -> bool:
         """Whether the format says what the graph gives for these feeds."""
         return True
@@ -157,6 +161,11 @@ class ForeignPass(Pass):
     strict: bool = False
 
 
+def check_timeout(timeout: float) -> None:
+    if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_TIMEOUT:
+        raise OpgaugeError(f"timeout must be a number of seconds up to a day, not {timeout!r}")
+
+
 def name_of(function: Callable[..., Any]) -> str:
     return getattr(getattr(function, "func", function), "__name__", type(function).__name__)
 
@@ -184,8 +193,7 @@ class Isolated(Generic[Model]):
         timeout: float,
         again: bool = False,
     ) -> None:
-        if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_TIMEOUT:
-            raise OpgaugeError(f"timeout must be a number of seconds up to a day, not {timeout!r}")
+        check_timeout(timeout)
         self.name, self.call, self.again = name_of(function), call, again
         self.sandbox = Sandbox(partial(_observed, Watcher([function]), call), timeout)
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
+from textwrap import dedent
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -50,8 +51,25 @@ def _define(name: str, item: Any, seen: set[str]) -> Iterator[str]:
         else:
             tree.name, tree.decorator_list = name, []
             yield f"\n\n{ast.unparse(tree)}\n"
+    elif module and isinstance(item, type) and (body := _class_syntax(item, module)):
+        scope = {key: value for key, value in vars(module).items() if value is not item}
+        for used in sorted({n.id for n in ast.walk(body) if isinstance(n, ast.Name)} & {*scope}):
+            yield from _define(used, scope[used], seen)
+        yield f"\n\n{ast.unparse(body)}\n"  # under any second name, the same lines are dropped
+        yield f"{name} = {body.name}" * (name != body.name)
     else:
         yield _literal(name, item)
+
+
+def _class_syntax(kind: type, module: ModuleType) -> ast.ClassDef | None:
+    """That of a class of the user's own."""
+    if module.__name__.startswith("opgauge."):
+        return None
+    try:
+        body = ast.parse(dedent(inspect.getsource(kind))).body[0]
+    except (OSError, TypeError, SyntaxError):
+        return None
+    return body if isinstance(body, ast.ClassDef) else None
 
 
 def _literal(name: str, item: Any) -> str:

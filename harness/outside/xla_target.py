@@ -155,16 +155,25 @@ def _may_refuse(node: Node) -> bool:
     return node.op == "power" and is_library_call(node)
 
 
+def _lowered(graph: Graph, wanted: list[Value]) -> Any:
+    functions = {node: _function(node) for node in graph.nodes}
+    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in graph.inputs]
+    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
+        return jax.jit(partial(_trace, graph, functions, wanted), keep_unused=True).lower(*specs)
+
+
+def lowered(graph: Graph) -> Any:
+    """JAX's lowering, whose `main` has the graph's inputs and outputs."""
+    graph = rewrite(graph, _decompose)
+    return _lowered(graph, list(graph.outputs))
+
+
 def build(graph: Graph) -> Compiled:
     graph = rewrite(graph, _decompose)
-    functions = {node: _function(node) for node in graph.nodes}
     # XLA cannot raise, so indices and integer exponents come back too and are checked here.
     checks = [node for node in graph.nodes if node.op == "check_index" or _may_refuse(node)]
-    wanted = [*graph.outputs, *(node.values[-1] for node in checks)]
-    specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in graph.inputs]
+    compiled = _lowered(graph, [*graph.outputs, *(node.values[-1] for node in checks)]).compile()
     cpu = jax.devices("cpu")[0]
-    with jax.enable_x64(), jax.default_device(cpu):
-        compiled = jax.jit(partial(_trace, graph, functions, wanted)).lower(*specs).compile()
 
     def run(*arrays: Array) -> tuple[Array, ...]:
         with jax.enable_x64(), jax.default_device(cpu):

@@ -124,6 +124,9 @@ class OnnxBridge(Bridge[ModelProto]):
     def accepts(self, graph: Graph) -> bool:
         return super().accepts(graph) and validity.runs(graph, self.export(graph))
 
+    def has_plain_inputs(self, graph: Graph) -> bool:
+        return not graph.attrs.get(DEFAULTS)
+
     def allowances(self, model: ModelProto, graph: Graph) -> frozenset[str]:
         return frozenset({"approximate"} if result.is_inexact(model, graph) else ())
 
