@@ -6,6 +6,7 @@ must first find a fault that is planted in a kernel, or its silence would mean n
 
 import argparse
 import importlib.metadata
+import json
 import os
 import subprocess
 import sys
@@ -81,8 +82,12 @@ def show(results, lines):
 
 
 def suites(out):
-    command = pytest(*SUITES, *TESTS, "-n", "auto", "--opgauge-full", "-k", "not cuda-sim")
-    return show(together({"suites": command}, out), 8)
+    options = ["-n", "auto", "--opgauge-full", "-k", "not cuda-sim", f"--opgauge-report={out}"]
+    passed = show(together({"suites": pytest(*SUITES, *TESTS, *options)}, out), 8)
+    # pytest only skips what a target lacks, but this one should lack nothing.
+    records = json.loads((out / "results.json").read_text())["records"] if passed else []
+    lacking = [record["id"] for record in records if record["state"] == "unsupported"]
+    return show({"every op is supported": (len(lacking), "\n".join(lacking))}, 20) and passed
 
 
 def sanitizers(out):

@@ -4,6 +4,7 @@ Public names load on first use, because pytest imports this package's plugin in 
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -97,6 +98,13 @@ _MODULES = {
 }
 _HOMES = {name: f"opgauge.{module}" for module, names in _MODULES.items() for name in names}
 __version__ = "0.1.0"
+
+if os.path.isfile(os.path.join(os.path.dirname(__file__), "compiler")):
+    raise ImportError(
+        "this checkout of opgauge has text files in place of its symbolic links. To use opgauge, "
+        "run `pip install .` and work in another folder. To develop it, clone it with "
+        "`git clone -c core.symlinks=true`, which on Windows needs Developer Mode."
+    )
 
 
 def __getattr__(name: str) -> Any:

@@ -3,9 +3,12 @@
 import ast
 import contextlib
 import importlib.util
+import itertools
 import re
 import subprocess
 import sys
+from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -16,23 +19,28 @@ from random_programs import (
     random_inputs,
 )
 
-from opgauge import OpgaugeError, compile, compile_schedule
+from opgauge import OpgaugeError, compile, compile_schedule, jit
 from opgauge.compiler.codegen.cuda import prepare, print_module, program
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.loops.stmt import LoopKind
-from opgauge.compiler.ops import OPS
+from opgauge.compiler.ops import OPS, SHIPPED
+from opgauge.compiler.ops.reference import evaluate
 from opgauge.compiler.passes import DEFAULT_PASSES, apply_passes
-from opgauge.compiler.runtime.cuda import compiling
+from opgauge.compiler.runtime.cuda import compiling, routines
+from opgauge.compiler.runtime.cuda.executable import Executable
 from opgauge.compiler.runtime.plan import plan
 from opgauge.compiler.schedule import IRSchedule
 from opgauge.compiler.schedule.auto import gpu
 from opgauge.compiler.schedule.tree import loops_in
+from opgauge.compiler.tracer.dispatch import session
 from opgauge.errors import ScheduleError, UnsupportedError
 from opgauge.suites.test_schedules import pick, try_random_primitive
 
 pytest.importorskip("numba_cuda")
+simulator = importlib.import_module("opgauge.compiler.runtime.cuda.simulator")
 
 TARGETS = ["cuda-sim", pytest.param("cuda", marks=needs_gpu)]
+SOLVE_FLAGS = ("left_side", "upper", "transpose_a", "unit_diagonal")
 SIZES = [1, 2, 3, 4, 8, 9, 16, 33]
 
 
@@ -188,6 +196,77 @@ def test_a_cached_kernel_is_not_compiled_again(tmp_path, monkeypatch):
     cache._loaded.clear()
     monkeypatch.delattr(compiling, "build")
     assert_equals_reference(graph, [x], compile(graph, target="cuda-sim")(x))
+
+
+def test_every_shipped_library_call_has_a_routine():
+    calls = {name for name in SHIPPED if OPS[name].library and OPS[name].operands}
+    assert calls <= {*routines.ROUTINES, *routines.DISPATCHED, "check_index"}
+
+
+def test_the_simulator_lacks_what_a_gpu_lacks(monkeypatch):
+    monkeypatch.delitem(routines.ROUTINES, "sort")
+    with pytest.raises(UnsupportedError, match="no routine for a GPU"):
+        compile(build(lambda b, x: b.sort(x), [4]), target="cuda-sim")
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("batch", [(), (3,), (2, 3)])
+@pytest.mark.parametrize("other", [(3,), (3, 3), (3, 3, 3)])
+def test_triangular_solve_on_either_side(target, batch, other):
+    rng = np.random.default_rng(0)
+    arrays = [rng.random((*batch, 3, 3)) + 2 * np.eye(3), rng.random(other)]
+    for flags in itertools.product([False, True], repeat=4):
+        solve = partial(OPS["triangular_solve"], **dict(zip(SOLVE_FLAGS, flags)))
+        graph = build(lambda _, a, b, f=solve: f(a, b), arrays[0].shape, other, dtype="float64")
+        (actual,), (expected,) = compile(graph, target=target)(*arrays), evaluate(graph, arrays)
+        np.testing.assert_allclose(actual, expected, 1e-12, strict=True)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_top_k_and_assert_close(target):
+    x = np.array([[1, np.nan, 3, 3], [3, -1, 3, 0]], "float32")
+    for k, axis, largest in itertools.product([0, 2], [0, -1], [False, True]):
+        graph = build(lambda b, x, how=(k, axis, largest): list(b.top_k(x, *how)), x.shape)
+        assert_equals_reference(graph, [x], compile(graph, target=target)(x))
+    close = compile(build(lambda b, x, y: b.assert_close(x, y), x.shape, x.shape), target=target)
+    np.testing.assert_array_equal(close(x, x)[0], x)
+    with pytest.raises(AssertionError, match=r"gave 1.0 at \[0, 0\]"):
+        close(x, x + 1)
+
+
+def test_jit_does_not_weigh_a_gpu_by_the_cpus_costs(monkeypatch):
+    launches, run = [], simulator.Compiled.__call__
+    monkeypatch.setattr(simulator.Compiled, "__call__", lambda *xs: launches.append(1) or run(*xs))
+    monkeypatch.setattr(session, "COMPILE_SECONDS", 0)
+    product, x = jit(lambda a, b: a @ b, target="cuda-sim"), np.eye(4, dtype="float32")
+    for _ in range(300):
+        np.testing.assert_array_equal(product(x, x), x)
+    assert len(launches) == 300
+
+
+def test_arrays_are_held_to_the_gpus_memory():
+    graph, device = build(lambda b, x: x @ x, [2**19, 2**19]), simulator.Simulator()  # 1 TiB
+    graph = apply_passes(graph, DEFAULT_PASSES, check=False)
+    device.gpu_bytes = 2**41
+    assert Executable(device, graph).graph is graph
+    device.gpu_bytes = 2**39
+    with pytest.raises(MemoryError, match=r"needs 1,024 GiB .* the GPU's 512 GiB"):
+        Executable(device, graph)
+
+
+def test_an_old_card_and_a_broken_toolkit_are_named(monkeypatch):
+    from numba import cuda
+
+    compiling.require_capability((7, 5))
+    with pytest.raises(OpgaugeError, match=r"compute capability 7\.0"):
+        compiling.require_capability((7, 0))
+    kernel = compiling.schedule(build(lambda b, x: x + 1, [4])).kernel
+    monkeypatch.setattr(compiling, "compile_ptx", Mock(side_effect=KeyError("a fault of ours")))
+    with pytest.raises(KeyError):
+        compiling.build(kernel)
+    monkeypatch.setattr(cuda, "compile_ptx", Mock(side_effect=RuntimeError("no libnvrtc.so")))
+    with pytest.raises(OpgaugeError, match=r"no libnvrtc\.so.*pip install"):
+        compiling.build(kernel)
 
 
 @pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="CuPy is installed")

@@ -23,6 +23,7 @@ x = b.create_input("float32", [700, 1001])
 run = compile(b.build([b.sum(b.exp(x)), b.sum(x, 0), b.softmax(x)]))
 data = np.random.default_rng(0).standard_normal((700, 1001), np.float32)
 """
+posix_files = pytest.mark.skipif(os.name != "posix", reason="needs modes and change times")
 
 
 def script(code, **env):
@@ -177,6 +178,7 @@ def disk(tmp_path, monkeypatch):
     return fetch
 
 
+@posix_files
 def test_the_disk_cache_is_reused_and_private(disk):
     assert [disk(), disk(), disk("other")] == [(b"code", True), (b"code", False), (b"code", True)]
     assert {path.stat().st_mode & 0o077 for e in disk.entries() for path in (e, e.parent)} == {0}
@@ -188,7 +190,7 @@ def test_the_disk_cache_is_reused_and_private(disk):
         lambda path: path.write_bytes(path.read_bytes()[:-1]),
         lambda path: path.write_bytes(b""),
         lambda path: path.write_bytes(path.read_bytes().replace(b"code", b"evil")),
-        lambda path: path.chmod(0o666),
+        pytest.param(lambda path: path.chmod(0o666), marks=posix_files),
     ],
 )
 def test_a_damaged_or_exposed_entry_is_built_again(disk, damage):
@@ -248,6 +250,7 @@ def test_an_edited_op_is_not_served_from_the_cache(tmp_path):
     assert outputs == ["[2]\n", "[3]\n"]
 
 
+@posix_files
 def test_editing_the_compiler_changes_every_key(tmp_path):
     (source := tmp_path / "ops" / "add.py").parent.mkdir()
     source.write_text("a + b")

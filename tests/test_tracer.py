@@ -471,6 +471,13 @@ class DeviceArray:
         self.data[key] = value.data
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux lends such addresses")
+def test_a_device_array_may_be_larger_than_the_hosts_memory():
+    huge = DeviceArray(np.lib.stride_tricks.as_strided(np.zeros(1), [2**37], [8]))
+    target = Target("cuda-double", lambda graph: lambda x: (graph.outputs[0].shape,))
+    assert jit(lambda x: x * 2, target=target, fullgraph=True)(huge) == huge.shape
+
+
 def test_device_arrays_go_to_the_target_as_they_are():
     def build(graph):
         def run(*arrays):

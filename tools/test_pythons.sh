@@ -6,21 +6,11 @@ cd "$(dirname "$0")/.."
 home=${OPGAUGE_PYTHONS:-${TMPDIR:-/tmp}/opgauge-pythons-$(id -u)}
 mkdir -p "$home"
 
-interpreter() {
-    local candidate
-    for candidate in "${PYENV_ROOT:-$HOME/.pyenv}/versions/$1".*/bin/python "python$1" \
-        "$home/conda$1/bin/python"; do
-        "$candidate" -c 'import ensurepip' 2>/dev/null && echo "$candidate" && return
-    done
-    micromamba create -q -y -p "$home/conda$1" -c conda-forge "python=$1" >&2 &&
-        echo "$home/conda$1/bin/python"
-}
-
 # The cpu target needs neither Numba nor SciPy, which keeps this small.
 prepare() {
     local python
     cmp -s constraints.txt "$home/$1/constraints.txt" && return
-    python=$(interpreter "$1") && "$python" -m venv --clear "$home/$1" &&
+    python=$(tools/find_python.sh "$1" "$home") && "$python" -m venv --clear "$home/$1" &&
         "$home/$1/bin/pip" install -q --no-compile -c constraints.txt \
             jinja2 llvmlite ml_dtypes numpy platformdirs pytest pytest-xdist tabulate tomlkit &&
         cp constraints.txt "$home/$1/"

@@ -1,6 +1,7 @@
 """LLVM through llvmlite: IR text to object code, and object code into this process."""
 
 import itertools
+import sys
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ import llvmlite.binding as llvm
 _library_numbers = itertools.count()
 # An engine keeps some memory for each library that it ever loaded, until its last one goes.
 _LIBRARIES_PER_ENGINE = 64
+# llvmlite refuses JITLink on Windows. The older linker there loads only ELF objects soundly, and
+# may place their sections far apart.
+_JITLINK = sys.platform != "win32"
 
 
 class Host(NamedTuple):
@@ -36,7 +40,10 @@ class Host(NamedTuple):
 
 @cache
 def host() -> Host:
-    features = llvm.get_host_cpu_features().flatten()
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:  # on some hosts, Apple's among them, the processor's name must do
+        features = ""
     return Host(
         llvm.get_process_triple(), llvm.get_host_cpu_name(), features, llvm.llvm_version_info
     )
@@ -47,14 +54,14 @@ def _machine(opt: int) -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, cpu, features, _ = host()
-    return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=features, opt=opt, reloc="pic", codemodel="small"
-    )
+    target = llvm.Target.from_triple(triple if _JITLINK else f"{triple}-elf")
+    reloc, model = ("pic", "small") if _JITLINK else ("static", "large")
+    return target.create_target_machine(cpu, features, opt, reloc, model)
 
 
 @lru_cache(maxsize=1)
 def _engine(generation: int) -> Any:
-    return llvm.create_lljit_compiler(_machine(1), use_jit_link=True)
+    return llvm.create_lljit_compiler(_machine(1), use_jit_link=_JITLINK)
 
 
 @cache

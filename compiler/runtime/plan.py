@@ -21,11 +21,11 @@ class Step(NamedTuple):
     outputs: tuple[Value, ...]
 
 
-def plan(graph: Graph) -> list[Step]:
+def plan(graph: Graph, gpu_bytes: int | None = None) -> list[Step]:
     steps = _steps(graph)
     made = [s.outputs for s in steps if isinstance(s.work, Graph) or not OPS[s.work.op].is_view]
     for values in (graph.outputs, *made):
-        check_memory((value.type for value in values), f"graph {graph.name!r}")
+        check_memory((value.type for value in values), f"graph {graph.name!r}", gpu_bytes)
     return steps
 
 

@@ -30,6 +30,7 @@ SUBTESTS = pytest.StashKey[list[Record]]()
 _COMPLETE_TARGETS = ("cpu", "reference")
 # A module may be the first to import a large library, which is no part of any case.
 IMPORT_SECONDS = 10
+_EXITS = "faulthandler_exit_on_timeout"
 
 
 class Worker:
@@ -175,10 +176,6 @@ class Worker:
             item.stash[CASE] = Case(record.id, record.target, seed, announce=announce)
         self._watch(self._timeout(item))
         self._progress(item, "limit", self._timeout(item))
-        if self.config.pluginmanager.has_plugin("faulthandler") and self.config.getini(
-            "faulthandler_exit_on_timeout"
-        ):
-            self._progress(item, "limit", float(self.config.getini("faulthandler_timeout") or 0))
         try:
             with running(item.stash[CASE]) if CASE in item.stash else nullcontext():
                 return (yield)
@@ -262,7 +259,11 @@ class Worker:
 
     def _timeout(self, item: pytest.Item) -> float:
         given = not cases.misuse(item) and "timeout" in cases.keywords(item)
-        return float(cases.keywords(item)["timeout"] if given else self.settings.timeout)
+        limits = [cases.keywords(item)["timeout"] if given else self.settings.timeout]
+        ini = self.config.getini
+        if self.config.pluginmanager.has_plugin("faulthandler") and ini(_EXITS):
+            limits.append(ini("faulthandler_timeout") or 0)
+        return min(filter(None, map(float, limits)), default=0.0)
 
     def _watch(self, seconds: float) -> None:
         if self.watchdog:

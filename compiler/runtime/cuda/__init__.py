@@ -1,5 +1,6 @@
 """The targets `cuda` and `cuda-sim`. Each imports its packages only when it is first used."""
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any
@@ -19,9 +20,8 @@ def build_for_cuda(
         module = import_module(f"{__name__}.{CUDA_TARGETS[target]}")
     except ImportError as error:
         needs = "an NVIDIA GPU and " * (target == "cuda")
-        raise OpgaugeError(
-            f'target "{target}" needs {needs}the CUDA packages ({error}); '
-            "pip install 'opgauge[cuda]'"
-        ) from error
+        fix = "macOS has none" if sys.platform == "darwin" else f"pip install 'opgauge[{target}]'"
+        message = f'target "{target}" needs {needs}the CUDA packages ({error}); {fix}'
+        raise OpgaugeError(message) from error
     compiled: Callable[..., tuple[Any, ...]] = module.Compiled(graph, kernel)
     return compiled

@@ -16,9 +16,11 @@ from opgauge.compiler.runtime import cache
 from opgauge.compiler.schedule import IRSchedule, lower
 from opgauge.compiler.schedule.auto.gpu import schedule_for_gpu
 from opgauge.compiler.schedule.lowering import Layouts
+from opgauge.errors import OpgaugeError
 
 Capability: TypeAlias = tuple[int, int]
 HOPPER: Capability = (9, 0)
+OLDEST: Capability = (7, 5)
 _PACKAGES = ("numba", "numba_cuda")
 
 
@@ -36,6 +38,14 @@ class Function(NamedTuple):
 class Code(NamedTuple):
     functions: list[Function]
     temporaries: list[tuple[int, str]]  # the size and dtype of each
+
+
+def require_capability(cc: Capability) -> None:
+    if cc < OLDEST:
+        raise OpgaugeError(
+            f"this GPU has compute capability {cc[0]}.{cc[1]}, "
+            f"but CUDA 13 compiles only for {OLDEST[0]}.{OLDEST[1]} and later"
+        )
 
 
 def schedule(graph: Graph, layouts: Layouts | None = None) -> IRSchedule:
@@ -63,13 +73,31 @@ def build(kernel: Kernel, misaligned: Collection[int] = (), cc: Capability = HOP
     buffers = [*program.inputs, *program.outputs, *program.temporaries]
     functions = []
     for launch in program.launches:
-        ptx = compile_ptx(launch, cc)
+        try:
+            ptx = compile_ptx(launch, cc)
+            cubin = base64.b64encode(assemble(ptx, cc)).decode()
+        except Exception:
+            _require_toolkit(cc)
+            raise
         (entry,) = re.findall(r"\.entry (\w+)", ptx)
-        cubin = base64.b64encode(assemble(ptx, cc)).decode()
         slots = [*map(buffers.index, launch.params)]
         functions.append((print_launch(launch), entry, cubin, launch.grid, launch.threads, slots))
     temporaries = [(buffer.size, memory_name(buffer.dtype)) for buffer in program.temporaries]
     return json.dumps([functions, temporaries]).encode()
+
+
+def _require_toolkit(cc: Capability) -> None:
+    """If not even an empty kernel compiles, the fault is in what is installed."""
+    try:
+        from numba import cuda
+
+        assemble(cuda.compile_ptx(lambda: None, cuda.types.void(), cc=cc)[0], cc)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
+        raise OpgaugeError(
+            f"the CUDA packages cannot compile for sm_{cc[0]}{cc[1]} ({cause}); they need NVRTC, "
+            "NVVM, nvJitLink and NumPy below 2.5: pip install 'opgauge[cuda-sim]'"
+        ) from None
 
 
 def decode(built: bytes) -> Code:

@@ -22,6 +22,7 @@ class Device(Protocol):
     """A GPU or the simulator. Its arrays have NumPy's attributes."""
 
     capability: Capability
+    gpu_bytes: int | None  # None if its memory is the host's
 
     def empty(self, shape: Any, dtype: Any) -> Any: ...
 
@@ -97,7 +98,7 @@ class Executable:
         self._steps: list[tuple[Run, Sequence[Value], Sequence[Value], set[Value]]] = []
         needed = set(graph.outputs)
         own: set[Value] = set()
-        for work, inputs, outputs in reversed(plan(graph)):
+        for work, inputs, outputs in reversed(plan(graph, device.gpu_bytes)):
             run = _Kernel(device, work) if isinstance(work, Graph) else _library(device, work)
             self._steps.insert(0, (run, inputs, outputs, {*inputs, *outputs} - needed))
             needed.update(inputs)

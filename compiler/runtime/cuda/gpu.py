@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import cupy
+import cupyx
 import numpy as np
 
 from opgauge.compiler.ir import Array, Graph, Node, TensorType, Value
 from opgauge.compiler.ir.types import DTYPES
 from opgauge.compiler.loops.stmt import Kernel
 from opgauge.compiler.ops.reference import check_feed, check_feeds
-from opgauge.compiler.runtime.cuda.compiling import Function
+from opgauge.compiler.runtime.cuda.compiling import Function, require_capability
 from opgauge.compiler.runtime.cuda.executable import Run, executable
-from opgauge.compiler.runtime.cuda.routines import routine_for
+from opgauge.compiler.runtime.cuda.routines import Libraries, routine_for
 from opgauge.errors import OpgaugeError
 
 _runtime = cupy.cuda.runtime
@@ -27,6 +28,8 @@ class Gpu:
     def __init__(self) -> None:
         properties = _runtime.getDeviceProperties(_runtime.getDevice())
         self.capability = properties["major"], properties["minor"]
+        require_capability(self.capability)
+        self.gpu_bytes: int | None = properties["totalGlobalMem"]
         self.empty = cupy.ndarray
 
     def upload(self, array: Array) -> Any:
@@ -45,7 +48,18 @@ class Gpu:
         return lambda arrays: kernel(grid, threads, tuple([np.uint64(x.data.ptr) for x in arrays]))
 
     def library(self, node: Node) -> Run:
-        return routine_for(node, self)
+        return routine_for(node, self, Libraries(cupy, cupy.asnumpy, _cholesky, _solve_triangular))
+
+
+def _cholesky(a: Any) -> Any:
+    with cupyx.errstate(linalg="raise"):
+        return cupy.linalg.cholesky(a)
+
+
+def _solve_triangular(a: Any, b: Any, **flags: bool) -> Any:
+    from cupyx.scipy.linalg import solve_triangular  # slow to import, and rarely needed
+
+    return solve_triangular(a, b, **flags)
 
 
 class Compiled:

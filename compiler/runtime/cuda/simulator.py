@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ from opgauge.compiler.codegen.cuda import simulated
 from opgauge.compiler.codegen.source import memory_name
 from opgauge.compiler.ir import Array, Graph, Node
 from opgauge.compiler.loops.stmt import Kernel
-from opgauge.compiler.ops import OPS
-from opgauge.compiler.ops.reference import as_results, check_feeds
+from opgauge.compiler.ops.reference import check_feeds
 from opgauge.compiler.runtime.cuda.compiling import HOPPER, Function, define
 from opgauge.compiler.runtime.cuda.executable import Run, executable
+from opgauge.compiler.runtime.cuda.routines import Libraries, routine_for
 from opgauge.compiler.runtime.kernel import has_whole_strides
 
 _POLL_SECONDS = 2e-4
@@ -25,9 +26,10 @@ _one_launch = threading.Lock()
 
 
 class Simulator:
-    """A device whose memory is NumPy's. So are its library calls."""
+    """A device whose memory is NumPy's. It runs a GPU's routines, on NumPy in place of CuPy."""
 
     capability = HOPPER
+    gpu_bytes: int | None = None
 
     def empty(self, shape: Any, dtype: Any) -> Array:
         return simulated.uninitialised(int(np.prod(shape)), dtype).reshape(shape)
@@ -58,8 +60,15 @@ class Simulator:
         return launch
 
     def library(self, node: Node) -> Run:
-        routine = np.errstate(all="ignore")(OPS[node.op].call_library)
-        return lambda *operands: as_results(routine(*operands, **node.attrs))
+        libraries = Libraries(np, np.asarray, np.linalg.cholesky, _solve_triangular)
+        return np.errstate(all="ignore")(routine_for(node, self, libraries))
+
+
+def _solve_triangular(a: Array, b: Array, **flags: bool) -> Any:
+    from scipy.linalg import solve_triangular  # slow to import, and rarely needed
+
+    one = partial(solve_triangular, check_finite=False, **flags)
+    return np.vectorize(one, signature="(n,n),(n,k)->(n,k)")(a, b)
 
 
 class Compiled:

@@ -85,6 +85,11 @@ class Session:
     long_loops: set[tuple[CodeType, int]] = field(default_factory=set)
     thread: _Thread = field(default_factory=_Thread)
 
+    @property
+    def on_device(self) -> bool:
+        """Then the costs that we weigh, which are the CPU's, say nothing of what is best."""
+        return self.target.name.startswith("cuda")
+
     def may_inline(self, function: FunctionType) -> bool:
         is_jitted = getattr(function, ORIGINAL, (None,))[0] is function
         return not is_jitted and is_users(function.__globals__, self.package)
@@ -134,7 +139,7 @@ class Routine:
         self.refusal = self.listing.refusal
         if code.co_flags & inspect.CO_GENERATOR:
             self.refusal = "it is a generator"
-        self._may_settle = not (session.fullgraph or session.thorough)
+        self._may_settle = not (session.fullgraph or session.thorough or session.on_device)
         self._balance = 0.0
         self.settled: set[Any] = set()  # the sizes of arguments for which Python is faster
 
@@ -251,7 +256,7 @@ class Point:
     @property
     def policy(self) -> Policy:
         session = self.routine.session
-        device = session.target.name.startswith("cuda")
+        device = session.on_device
         may_cut = not (session.fullgraph or device)
         return Policy(session.may_inline, may_cut=may_cut, device=device, visit=session.visit)
 
@@ -269,7 +274,7 @@ class Point:
     def extend(self, function: FunctionType, state: Sequence[Any], call: _Call) -> Any:
         """Runs a new segment, since none has guards that hold. It may leave the rest to Python."""
         session, tried = self.routine.session, len(self.segments)
-        patient = session.thorough or session.fullgraph or session.watch
+        patient = session.thorough or session.fullgraph or session.watch or session.on_device
         reason = None
         if tried >= MAX_SEGMENTS:
             reason = f"the guards of {MAX_SEGMENTS} traces all failed"

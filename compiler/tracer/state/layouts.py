@@ -1,7 +1,10 @@
 """Memory layouts. NumPy itself is asked how it would lay a result out, on tiny stand-ins."""
 
 import math
+import mmap
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,6 +16,7 @@ from opgauge.compiler.ir import Array, DType, Shape
 from opgauge.compiler.ops.layout import inverse
 
 _FEW = 12  # up to here, trying each pair is quicker than finding addresses
+_MAP_NORESERVE = 0x4000  # which `mmap` names from Python 3.13
 _buffers: WeakValueDictionary[str, Array] = WeakValueDictionary()
 
 
@@ -30,8 +34,19 @@ def dense(shape: Shape, dtype: DType, order: Sequence[int]) -> Array:
 def _untouched(size: int) -> Array:
     """All ghosts of a trace share one buffer, since mapping a large one takes system calls."""
     if (void := _buffers.get("ghosts")) is None or void.size < size:
-        void = _buffers["ghosts"] = np.empty(size, np.uint8)
+        void = _buffers["ghosts"] = _addresses(size)
     return void
+
+
+def _addresses(size: int) -> Array:
+    try:
+        return np.empty(size, np.uint8)
+    except MemoryError:  # an array on a GPU may be larger than all of the host's memory
+        if sys.platform == "linux":
+            with suppress(OSError):
+                space = mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+                return np.ndarray(size, np.uint8, space)
+        raise
 
 
 def miniature(array: Array) -> Array:
