@@ -50,6 +50,17 @@ class Sign(Ufunc):
         return signs + signs.dtype.type(0)
 
 
+class Reciprocal(Ufunc):
+    def undefined(self, x: Any) -> Any:
+        """On Arm, NumPy's scalar and vector loops may differ on the integer 1 / 0."""
+        x = np.asarray(x)
+        if x.dtype.kind not in "iu" or x.all():
+            return None
+        with np.errstate(all="ignore"):
+            alone, many = np.reciprocal(x.dtype.type(0)), np.reciprocal(np.zeros(64, x.dtype))
+        return None if (many == alone).all() else x == 0
+
+
 def _reciprocal(x: Expr) -> Expr:
     if is_float(x.dtype):
         return 1 / x
@@ -151,12 +162,15 @@ sign: Ufunc = define(
 square = unary(
     np.square, lambda x: x * x, "`x * x`.", lambda g, r, x: g * (x + x), numerics="product"
 )
-reciprocal = unary(
-    np.reciprocal,
-    _reciprocal,
-    "`1 / x`, in x's dtype.",
-    lambda g, r, x: -g * r * r,
-    numerics="quotient",
+reciprocal: Ufunc = define(
+    Reciprocal(
+        np.reciprocal,
+        _reciprocal,
+        "`1 / x`, in x's dtype.",
+        lambda g, r, x: -g * r * r,
+        family="unary",
+        numerics="quotient",
+    )
 )
 sqrt = unary(
     np.sqrt,
