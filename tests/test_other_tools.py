@@ -133,6 +133,12 @@ def test_whatever_ends_a_transform_is_a_result(transform, said):
         quick(SUM, test_passes=[toy_pass(transform, timeout=2 if "hang" in said else 60)])
 
 
+def test_a_printer_that_crashes_is_not_held_against_the_pass():
+    quick(SUM, test_passes=[toy_pass(sound, text=abort)])
+    with pytest.raises(AssertionError, match="wrong values"):
+        quick(program("y = Sub(x, z)"), test_passes=[toy_pass(unsound, text=abort)])
+
+
 def test_a_back_end_that_is_wrong_by_itself_is_one_note(tmp_path):
     def flat(toy, arrays):
         return [x if x.shape == (2, 3) else x.ravel()[1:] for x in run_toy(toy, arrays)]

@@ -2,8 +2,8 @@
 
 import hashlib
 import pickle
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
@@ -183,12 +183,11 @@ class _Step:
 
     def __call__(self, model: Module) -> Module:
         process, feedback = self.after(model.steps), collected()
+        _prepare(process, model)
+        if (before := _fingerprint(process)) is None:
+            _prepare(process, model)
         try:
-            process("prepare", model.source)
-        except (Raised, Died) as error:
-            raise UnsupportedError(f"the tool cannot load it: {abridged(str(error))}") from None
-        try:
-            text, seen = process("transform", feedback is not None)
+            seen = process("transform", feedback is not None)
         except Hung as error:
             raise PassHang(f"{self.name} hung: {error}") from None
         except Died as error:
@@ -197,7 +196,33 @@ class _Step:
             raise PassCrash(f"{self.name} raised {abridged(str(error))}") from None
         if feedback is not None:
             feedback.add(seen)
-        return model if text is None else Module(model.source, (*model.steps, self), text)
+        after = _fingerprint(process)
+        if after and after.is_complete and after == before:
+            return model
+        return Module(
+            model.source, (*model.steps, self), after.text if after else "(not printable)"
+        )
+
+
+class _Fingerprint(NamedTuple):
+    text: str
+    digest: bytes = b""
+    is_complete: bool = True
+
+
+def _prepare(process: Apart[Any], model: Module) -> None:
+    try:
+        process("prepare", model.source)
+    except (Raised, Died) as error:
+        raise UnsupportedError(f"the tool cannot load it: {abridged(str(error))}") from None
+
+
+def _fingerprint(process: Apart[Any]) -> _Fingerprint | None:
+    """A printer that fails is not the pass's fault. The pass is then taken to have fired."""
+    with suppress(Raised, Died):
+        found: _Fingerprint = process("fingerprint")
+        return found
+    return None
 
 
 class _Host:
@@ -220,17 +245,16 @@ class _Host:
         try:
             self.module = self.calls.load(pickle.loads(source))
         except Exception as error:
-            raise UnsupportedError(f"the tool cannot load it: {_words(error)}") from None
+            words = abridged(describe(error))
+            raise UnsupportedError(f"the tool cannot load it: {words}") from None
         for transform in self.transforms[:-1]:
             self._apply(transform)
 
-    def transform(self, observed: bool) -> tuple[str | None, Feedback]:
-        """The module's text, or None if it is known to be as it was."""
-        before = self._fingerprint()
+    def transform(self, observed: bool) -> Feedback:
         with collecting(observed) as feedback:
             self._apply(partial(self.watcher.call, self.transforms[-1]))
-        self.done, after = self.source, self._fingerprint()
-        return None if after.is_complete and after == before else after.text, feedback
+        self.done = self.source
+        return feedback
 
     def results(self, source: Any, feeds: Sequence[Array]) -> list[Array]:
         if self.done != source:
@@ -238,16 +262,18 @@ class _Host:
             for transform in self.transforms[-1:]:
                 self._apply(transform)
             self.done = source
-        with _lacking():
+        try:
             if self.built is None:
                 self.built = self.calls.build(self.module)
             return as_arrays(self.calls.run(self.built, [np.array(x, order="C") for x in feeds]))
+        except NotImplementedError as error:
+            raise UnsupportedError(abridged(str(error))) from None
 
     def _apply(self, transform: Transform) -> None:
         made = transform(self.module)
         self.module = self.module if made is None else made
 
-    def _fingerprint(self) -> "_Fingerprint":
+    def fingerprint(self) -> _Fingerprint:
         if self.calls.text:
             return _Fingerprint(self.calls.text(self.module))
         text = str(self.module)
@@ -256,24 +282,6 @@ class _Host:
         except Exception:  # by Python's custom, a text in angle brackets is only a label
             return _Fingerprint(text, is_complete=not (text[:1] == "<" and text[-1:] == ">"))
         return _Fingerprint(text, digest)
-
-
-class _Fingerprint(NamedTuple):
-    text: str
-    digest: bytes = b""
-    is_complete: bool = True
-
-
-@contextmanager
-def _lacking() -> Iterator[None]:
-    try:
-        yield
-    except NotImplementedError as error:
-        raise UnsupportedError(abridged(str(error))) from None
-
-
-def _words(error: Exception) -> str:
-    return abridged(describe(error))
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,7 @@ def iree_pass(*names: str, name: str | None = None) -> Pass:
 
 
 canonicalize = iree_pass("inline", "func.func(iree-stablehlo-canonicalize)", name="canonicalize")
-preprocess = iree_pass(
-    "inline", "func.func(iree-stablehlo-to-stablehlo-preprocessing)", name="preprocess"
-)
+preprocess = iree_pass("inline", "iree-stablehlo-to-stablehlo-preprocessing", name="preprocess")
 TARGET = foreign_target(
     "iree",
     load=str,

@@ -10,6 +10,7 @@ def openvino() -> Any:
     """Importing it would report the import to its makers, if it found this module."""
     sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
     import openvino._offline_transformations
+    import openvino.passes
 
     return openvino
 

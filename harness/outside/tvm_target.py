@@ -7,6 +7,7 @@ import numpy as np
 import tvm
 from tvm import relax
 from tvm.relax.frontend.onnx import from_onnx
+from tvm_ffi import structural_hash
 
 from opgauge.compiler.passes import Pass
 from opgauge.errors import unknown
@@ -41,7 +42,8 @@ def run(machine: Any, arrays: list[Any]) -> list[Any]:
 
 
 def text(module: Any) -> str:
-    return str(module.script(show_meta=True))
+    """The script leaves out the data of constants, and the hash does not."""
+    return f"{module.script()}\n# structural hash {structural_hash(module)}"
 
 
 def transformed(names: tuple[str, ...], module: Any) -> Any:
