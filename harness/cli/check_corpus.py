@@ -17,8 +17,10 @@ def check_corpus(tested: Pass, corpus: Mapping[str, Graph], **options: Any) -> i
     fired, causes = 0, dict[Cause, list[tuple[str, Finding]]]()
     unchecked: list[str] = []
     for name, graph in corpus.items():
+        # A back end's fault is shown once, so it is not shrunk again.
+        shown = [cause for cause, group in causes.items() if group[0][1].first.blame.is_baseline]
         try:
-            found = survey(graph, test_passes=[tested], **options)
+            found = survey(graph, test_passes=[tested], known=shown, **options)
         except UnsupportedError as error:
             unchecked.append(f"{name}: {error}".partition("\n")[0])
             continue
