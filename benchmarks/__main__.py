@@ -16,6 +16,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_dispatch__
 from tabulate import tabulate
 
 from benchmarks.worker import seconds_per_call
@@ -25,6 +26,19 @@ RIVALS = {"numpy": "numpy", "xla": "jax", "inductor": "torch"}
 ROUNDS = 3
 # Long enough for the last process's spinning threads to go to sleep.
 PAUSE_SECONDS = 0.12
+# What holds each compiler, and the libraries under it, to AVX2 on a machine that has AVX-512.
+AVX2 = {
+    "OPGAUGE_NO_AVX512": "1",
+    "NUMBA_CPU_NAME": "haswell",
+    "NUMBA_CPU_FEATURES": "",
+    "NPY_DISABLE_CPU_FEATURES": " ".join(x for x in __cpu_dispatch__ if "512" in x or "V4" in x),
+    "OPENBLAS_CORETYPE": "Haswell",
+    "XLA_FLAGS": "--xla_cpu_max_isa=AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "TORCHINDUCTOR_CPP_MARCH": "x86-64-v3",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+}
 
 
 class Worker:
@@ -105,7 +119,9 @@ def main():
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("words", nargs="*", help="only workloads with one of these in their name")
     parser.add_argument("--skip", nargs="+", default=[], choices=["xla", "inductor", "numba"])
+    parser.add_argument("--avx2", action="store_true", help="hold every compiler to AVX2")
     args = parser.parse_args()
+    os.environ.update(AVX2 if args.avx2 else {})  # for the workers
     installed = [name for name, package in RIVALS.items() if importlib.util.find_spec(package)]
     names = [name for name in (*installed, "opgauge", "numba") if name not in args.skip]
     chosen = [w for w in WORKLOADS if any(x in f"{w.name} {w.group}" for x in args.words or [""])]
@@ -114,6 +130,7 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         workers = [Worker(name, cache) for name in names]
         print(", ".join(f"{w.name} {w.version}" for w in workers if w.name != "numba"), end="")
+        print("; held to AVX2" * args.avx2, end="")
         print(f"; {os.cpu_count()} cores; not run: {sorted(set(RIVALS) - set(names)) or 'none'}\n")
         rows = {workload: measure(workload, workers) for workload in chosen}
         for worker in workers:

@@ -149,3 +149,17 @@ def test_a_cast_to_16_bits_rounds_once(dtype, narrow, bits):
     graph = builder.build(builder.create_input(dtype, x.shape).astype(narrow))
     with np.errstate(all="ignore"):
         assert compile(graph)(x)[0].tobytes() == x.astype(narrow).tobytes()
+
+
+@pytest.mark.parametrize("dtype", [np.dtype("float32"), np.dtype("float64")], ids=str)
+@np.errstate(all="ignore")
+def test_formulas_for_a_narrower_range_give_the_same_bits(dtype):
+    def steps(function, x):
+        builder = NetBuilder()
+        return compile(builder.build(function(builder, builder.create_input(dtype, x.shape))))(x)
+
+    x = np.concatenate([samples(np.random.default_rng(0), dtype), np.array(EDGES, dtype)])
+    (small,) = steps(lambda b, x: b.exp(x), -abs(x))
+    fused = steps(lambda b, x: [b.exp(-abs(x)), b.log1p(b.exp(-abs(x))), b.exp(-1 / (x * x))], x)
+    apart = small, *steps(lambda b, x: b.log1p(x), small), *steps(lambda b, x: b.exp(x), -1 / x**2)
+    np.testing.assert_array_equal(fused, apart)

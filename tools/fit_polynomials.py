@@ -24,6 +24,10 @@ def exp_tail(r):
     return (mp.expm1(r) - r) / r**2 if abs(r) > 1e-30 else 0.5
 
 
+def log_tail(f):
+    return (mp.log1p(f) - f + f * f / 2) / f**3
+
+
 def erfc_scaled(t):
     x = 1 / (t + 0.25) - 2
     return mp.erfc(x) * mp.exp(x * x)
@@ -39,20 +43,23 @@ FITS = {
         6,
         11,
     ),
-    "LOG1P": (
-        "log(1 + f) = f - f² / 2 + f³ P(f)",
-        lambda f: (mp.log1p(f) - f + f * f / 2) / f**3,
-        (sqrt(0.5) - 1, sqrt(2) - 1),
-        *(8, None),
-    ),
+    "LOG1P": ("log(1 + f) = f - f² / 2 + f³ P(f)", log_tail, (sqrt(0.5) - 1, sqrt(2) - 1), 8, None),
+    "LOG1P_WIDE": ("The same, from -1/4 to 1/2", log_tail, (-0.25, 0.5), 9, None),
     "ATANH": ("atanh(s) = s + s³ P(s²)", odd(mp.atanh), (0, LOG_RANGE), None, 7),
+    "ATANH_WIDE": ("The same, below 1/5", odd(mp.atanh), (0, 0.04), None, 8),
     "ATANH_TAIL": (
         "atanh(s) = s + s³ / 3 + s⁵ P(s²)",
         lambda z: (odd(mp.atanh)(z) - mp.mpf(1) / 3) / z,
         (0, LOG_RANGE),
         *(None, 8),
     ),
-    "TANH": ("tanh(x) = x + x³ P(x²), below 0.625", odd(mp.tanh), (0, 0.625**2), 5, 11),
+    "TANH": ("tanh(x) = x - x³ / P(x²), below 1", lambda z: -1 / odd(mp.tanh)(z), (0, 1), 4, 9),
+    "TANH_FAR": (
+        "exp(2r) / 2 = P(r), as well as tanh needs it from 1 on",
+        lambda r: mp.exp(2 * r) / 2,
+        (-HALF_LN2 / 2, HALF_LN2 / 2),
+        *(6, 12),
+    ),
     "SIN": ("sin(r) = r + r³ P(r²), below π/4", odd(mp.sin), (0, QUARTER_TURN), 4, 7),
     "SIN_WIDE": ("The same, below π/2", odd(mp.sin), (0, 4.1 * QUARTER_TURN), 5, None),
     "COS": (

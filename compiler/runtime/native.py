@@ -1,6 +1,8 @@
 """LLVM through llvmlite: IR text to object code, and object code into this process."""
 
 import itertools
+import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
@@ -44,6 +46,8 @@ def host() -> Host:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # on some hosts, Apple's among them, the processor's name must do
         features = ""
+    if os.environ.get("OPGAUGE_NO_AVX512"):
+        features = re.sub(r"\+(?=avx512|avx10|evex512)", "-", features)
     return Host(
         llvm.get_process_triple(), llvm.get_host_cpu_name(), features, llvm.llvm_version_info
     )

@@ -4,6 +4,8 @@ import math
 
 from opgauge.compiler.codegen.mathlib import coefficients, pairs
 from opgauge.compiler.codegen.mathlib.floats import (
+    FORMATS,
+    bits,
     clamp,
     copysign,
     fma,
@@ -15,7 +17,7 @@ from opgauge.compiler.codegen.mathlib.floats import (
 )
 from opgauge.compiler.codegen.mathlib.pairs import Pair
 from opgauge.compiler.ir.types import F32, F64
-from opgauge.compiler.loops.expr import Expr, call, const, select
+from opgauge.compiler.loops.expr import Expr, bitcast, call, const, select
 
 # Beyond these, exp is 0 or infinite.
 _RANGE = {F32: (-104.0, 89.0), F64: (-746.0, 710.0)}
@@ -24,6 +26,13 @@ _RANGE = {F32: (-104.0, 89.0), F64: (-746.0, 710.0)}
 def exp(x: Expr) -> Expr:
     r, n = _reduce(clamp(x, *_RANGE[x.dtype]))
     return call("ldexp", _exp_near_zero(r), n)
+
+
+def exp_of_negative(x: Expr) -> Expr:
+    """With no overflow to allow for, one power of two reaches every result."""
+    least = _RANGE[x.dtype][0]
+    r, n = _reduce(select(x < least, least, x))
+    return _exp_near_zero(r, 2.0**-64) * power_of_two(n + 64, x.dtype)
 
 
 def exp_of_pair(x: Pair) -> Expr:
@@ -58,12 +67,14 @@ def cosh(x: Expr) -> Expr:
 
 
 def tanh(x: Expr) -> Expr:
+    """`a - a³ / d`, where `a` stops at 1. From there on, `d` is `(exp(2x) + 1) / 2`."""
     size = abs(x)
-    square = size * size
-    near_zero = fma(size * square, polynomial(square, coefficients.TANH[x.dtype]), size)
-    r, n = _reduce(select(size > 20, 20, size) * 2)  # tanh(20) rounds to 1
-    far = 1 - 2 / fma(_exp_near_zero(r), power_of_two(n, x.dtype), 1)
-    return copysign(select(size < 0.625, near_zero, far), x)
+    a, large = select(size > 1, 1, size), select(size > 20, 20, size)  # tanh(20) rounds to 1
+    whole, n = round_product(large, 2 / math.log(2))
+    grown = polynomial(fma(whole, -math.log(2) / 2, large), coefficients.TANH_FAR[x.dtype])
+    far = bitcast(bits(grown) + (n << FORMATS[x.dtype].mantissa), x.dtype) + 0.5
+    near = polynomial(a * a, coefficients.TANH[x.dtype])
+    return copysign(fma(-a, a * a / select(far > near, far, near), a), x)  # they cross at 1
 
 
 def erf(x: Expr) -> Expr:
@@ -83,8 +94,8 @@ def _reduce(x: Expr) -> tuple[Expr, Expr]:
     return fma(whole, -low, fma(whole, -high, x)), n
 
 
-def _exp_near_zero(r: Expr) -> Expr:
-    return polynomial(r, (1.0, 1.0, *coefficients.EXP[r.dtype]))
+def _exp_near_zero(r: Expr, scale: float = 1.0) -> Expr:
+    return polynomial(r, [c * scale for c in (1.0, 1.0, *coefficients.EXP[r.dtype])])
 
 
 def _expm1_parts(x: Expr) -> tuple[Pair, Expr]:

@@ -38,7 +38,8 @@ def round_product(x: Expr, factor: float) -> tuple[Expr, Expr]:
     # Adding this pushes the fraction out of the mantissa, and leaves the integer in its low bits.
     shifter = const(1.5 * 2.0 ** FORMATS[x.dtype].mantissa, x.dtype)
     shifted = fma(x, factor, shifter)
-    return shifted - shifter, bits(shifted) - bits(shifter)
+    # LLVM drops an added constant that a later shift pushes out, but not a subtracted one.
+    return shifted - shifter, bits(shifted) + -int(bits(shifter).number)
 
 
 def power_of_two(n: Expr, dtype: DType) -> Expr:
@@ -69,5 +70,7 @@ def odd_near_zero(x: Expr, cubic: float, result: Expr) -> Expr:
 
 def ldexp(x: Expr, n: Expr) -> Expr:
     """`x * 2 ** n` for `x` near 1. In two steps, because `2 ** n` may itself be out of range."""
-    half = n >> 1
-    return x * power_of_two(half, x.dtype) * power_of_two(n - half, x.dtype)
+    _, mantissa, bias = FORMATS[x.dtype]
+    both = n + 2 * bias
+    first, second = (bitcast(e << mantissa, x.dtype) for e in (both >> 1, both - (both >> 1)))
+    return x * first * second

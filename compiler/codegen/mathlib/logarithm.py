@@ -9,7 +9,6 @@ from opgauge.compiler.codegen.mathlib.floats import (
     bits,
     copysign,
     fma,
-    itself_if_tiny,
     odd_near_zero,
     polynomial,
 )
@@ -24,8 +23,7 @@ _HUGE = 2.0**28
 
 def log(x: Expr) -> Expr:
     k, f = split_exponent(x)
-    high, low, _ = coefficients.LN2[x.dtype]
-    return _with_edges(x, fma(k, high, f + fma(k, low, _tail(f))))
+    return _with_edges(x, _assembled(k, f))
 
 
 def log2(x: Expr) -> Expr:
@@ -37,7 +35,21 @@ def log10(x: Expr) -> Expr:
 
 
 def log1p(x: Expr) -> Expr:
-    return itself_if_tiny(x, _log_of_pair(pairs.exact_sum(x, 1.0)))
+    """`1 + x` is `(1 + f) * 2 ** k`. With `f` from -1/4 to 1/2, it comes from `x` exactly."""
+    dtype, mantissa = x.dtype, FORMATS[x.dtype].mantissa
+    exponent = (bits(x + 1) - bits(const(0.75, dtype))) >> mantissa
+    # Four times the scale is a normal number, even for the largest `x`.
+    scaled, four = (bitcast(bits(v) - (exponent << mantissa), dtype) for v in (x, const(4, dtype)))
+    f, k = scaled + fma(four, 0.25, -1), cast(cast(exponent, I32), dtype)
+    result = _assembled(k, f, wide=True)
+    return _with_edges(x + 1, copysign(result, x))
+
+
+def log1p_of_fraction(x: Expr) -> Expr:
+    """From 0 to 1, `k` is 0 or 1 and there are no edges."""
+    is_high = x + 1 >= 1.5
+    k = select(is_high, const(1, x.dtype), 0)
+    return _assembled(k, select(is_high, fma(x, 0.5, -0.5), x), wide=True)
 
 
 def asinh(x: Expr) -> Expr:
@@ -65,19 +77,35 @@ def split_exponent(x: Expr) -> tuple[Expr, Expr]:
     return select(subnormal, k - mantissa, k), bitcast(normal - (exponent << mantissa), dtype) - 1
 
 
-def _tail(f: Expr) -> Expr:
-    """`log(1 + f) - f`."""
+def _assembled(k: Expr, f: Expr, wide: bool = False) -> Expr:
+    """`k ln 2 + log(1 + f)`."""
+    high, low, _ = coefficients.LN2[f.dtype]
+    if f.dtype == F32:  # in which ln 2 happens to be all but exact
+        return fma(k, high, fma(f * f, _single_series(f, wide), f))
+    return fma(k, high, f + fma(k, low, _tail(f, wide)))
+
+
+def _single_series(f: Expr, wide: bool) -> Expr:
+    """The even and the odd powers are two chains, which halves the wait for a result."""
+    terms = (coefficients.LOG1P_WIDE if wide else coefficients.LOG1P)[F32]
+    return fma(f, fma(f, polynomial(f * f, terms[1::2]), polynomial(f * f, terms[::2])), -0.5)
+
+
+def _tail(f: Expr, wide: bool = False) -> Expr:
+    """`log(1 + f) - f`. A `wide` range of `f` is that of `log1p`."""
     if f.dtype == F32:
-        return f * f * polynomial(f, (-0.5, *coefficients.LOG1P[F32]))
+        return f * f * _single_series(f, wide)
     # The logarithm is 2 atanh(s), whose series needs a third of the terms.
     s, half_square = f / (f + 2), f * f * 0.5
-    series = polynomial(s * s, [2 * c for c in coefficients.ATANH[F64]])
+    terms = (coefficients.ATANH_WIDE if wide else coefficients.ATANH)[F64]
+    series = polynomial(s * s, [2 * c for c in terms])
     return fma(s, fma(s * s, series, half_square), -half_square)
 
 
 def _with_edges(x: Expr, result: Expr) -> Expr:
-    edge = select(x.eq(0), -math.inf, select(x < 0, math.nan, x))
-    return select((x > 0) & (x < math.inf), result, edge)
+    sign = bits(x) >> 8 * x.dtype.itemsize - 1  # all ones, a NaN, if `x` is negative
+    result = bitcast(bits(select(x < math.inf, result, x)) | sign, x.dtype)
+    return select(x.eq(0), -math.inf, result)
 
 
 def _in_base(x: Expr, of_two: Constant, of_e: Constant) -> Expr:
