@@ -14,7 +14,7 @@ import timeit
 import numpy as np
 from tabulate import tabulate
 
-from benchmarks.scientific import PROGRAMS
+from corpus.programs import PROGRAMS
 from opgauge import check_trace, explain, jit
 from opgauge.compiler.runtime import specialise
 

@@ -58,11 +58,11 @@ def check_trace(
         fn, chosen, watch=explanation.note, visit=lambda *at: places.setdefault(at), **options
     )
     trial.require(jitted, "under jit")
-    record.update(graphs=len(explanation.graphs), breaks=len(explanation.breaks))
+    record.update(graphs=_compiled(explanation), breaks=len(explanation.breaks))
     for name, wanted in (("graphs", graphs), ("breaks", breaks)):
         if wanted is not None and record[name] != wanted:
             raise AssertionError(f"expected {wanted} {name}, but got {explanation}")
-    if graphs is None and not explanation.graphs:
+    if graphs is None and not record["graphs"]:
         raise AssertionError(f"nothing was compiled; say graphs=0 to expect {explanation}")
     first_call = Explanation(chosen, None, explanation.runs.copy(), explanation.breaks.copy())
     trial.require(jitted, "on a second call under jit")
@@ -74,6 +74,11 @@ def check_trace(
             trial.require(forced, f"with a break forced at {where} (instruction {index})")
         record["rollbacks"] += 1
     return first_call
+
+
+def _compiled(explanation: Explanation) -> int:
+    """A native loop counts as one graph."""
+    return len(explanation.graphs) + len(explanation.loops)
 
 
 def _check_options(fn: Any, args: tuple[Any, ...], kwargs: Any, **counts: Any) -> None:
@@ -199,7 +204,7 @@ class TraceTest(Case):
         expected, actual = (
             Walk({"result": scenario(each)}, "").leaves for each in (lambda fn: fn, jit)
         )
-        record.update(graphs=len(explanation.graphs), breaks=len(explanation.breaks))
+        record.update(graphs=_compiled(explanation), breaks=len(explanation.breaks))
         if difference := _difference(actual, expected, 0):
             raise AssertionError(f"{record['function']} differs under jit: {difference}")
         if record["graphs"] != graphs:

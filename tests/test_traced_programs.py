@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from benchmarks.scientific import PROGRAMS
+from corpus.programs import PROGRAMS
 from opgauge import check_trace
 
 SEEDS = int(os.environ.get("OPGAUGE_TRACER_SEEDS", "60"))

@@ -133,7 +133,7 @@ def test_scalar_python_settles_into_plain_python():
     def count(n):
         total = 0
         for i in range(n):
-            total += i % 3
+            total += len(str(i))
         return total, type(sys.exc_info())
 
     fn = jit(count)

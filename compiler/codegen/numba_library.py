@@ -41,6 +41,36 @@ def at(typing: Any, location: Any, kind: Any) -> Any:
     return types.CPointer(kind.dtype)(location, kind), emit
 
 
+@intrinsic  # type: ignore[untyped-decorator]
+def address(typing: Any, pointer: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.ptrtoint(args[0], ir.IntType(64))
+
+    return types.int64(pointer), emit
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def invoke(typing: Any, location: Any, words: Any) -> Any:
+    """Calls the C function at an address. It takes a tuple's words, and returns an `int`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(ir.IntType(32), [x.type for x in values])
+        return builder.call(builder.inttoptr(args[0], kind.as_pointer()), values)
+
+    return types.int32(location, words), emit
+
+
+def _overflows(op: str) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_value(getattr(builder, f"s{op}_with_overflow")(*args), 1)
+
+    return intrinsic(lambda typing, x, y: (types.boolean(types.int64, types.int64), emit))
+
+
+add_overflows, sub_overflows, mul_overflows = map(_overflows, ("add", "sub", "mul"))
+
+
 def _operation(build: Callable[[Any, Any, Any, list[Any]], Any]) -> Any:
     """A function whose operands and result all have the type of the first operand."""
 
@@ -69,6 +99,10 @@ popcount = _operation(lambda _, b, kind, args: b.ctpop(args[0]))
 def _math(context: Any, builder: Any, name: str, kind: Any, args: list[Any]) -> Any:
     if name in PRIMITIVES:
         return _call(builder, f"llvm.{'fabs' if name == 'abs' else name}.f{kind.bitwidth}", args)
+    if name.startswith("c_"):  # the C library's very own, which LLVM must not replace
+        result = _call(builder, name[2:] + "f" * (kind.bitwidth == 32), args)
+        result.callee.attributes.add("nobuiltin")
+        return result
     if name not in mathlib.FUNCTIONS:
         return _call(builder, name + "f" * (kind.bitwidth == 32), args)
     library = _formula(context.codegen(), name, kind.name, len(args))

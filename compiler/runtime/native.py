@@ -82,18 +82,25 @@ def _passes(from_numba: bool) -> Any:
     return passes
 
 
-def assemble(text: str, export: Mapping[str, str] | None = None, *, opt: int = 1) -> bytes:
+def assemble(
+    text: str, export: Mapping[str, str] | None = None, *, opt: int = 1, full: bool = False
+) -> bytes:
     """Object code for a module. With `export`, only those functions are kept, under new names.
 
     A higher `opt` adds little but a second instruction scheduler, whose work the processor redoes.
+    `full` is for scalar loops, which need all of LLVM's passes.
     """
     machine = _machine(opt)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         if export is not None:
             _keep_only(module, export)
-        builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions())
-        _passes(export is not None).run(module, builder)
+        builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(speed_level=2))
+        if full:
+            module.verify()
+        (builder.getModulePassManager() if full else _passes(export is not None)).run(
+            module, builder
+        )
         return bytes(machine.emit_object(module))
 
 

@@ -54,7 +54,7 @@ class Support(NamedTuple):
 
 @cache
 def load() -> Support:
-    _check_array_layout()
+    check_array_layout()
     key = repr(("support", native.host(), _HEADER))
     # This code does little, and optimising it would delay the very first result.
     library = cached(key, lambda: native.assemble(_source(), opt=0), _link)
@@ -100,7 +100,8 @@ def _link(data: bytes) -> Any:
     return native.link([data], _EXPORTS + _ALLOCATOR, imports)
 
 
-def _check_array_layout() -> None:
+@cache
+def check_array_layout() -> None:
     """The launcher reads the fields of arrays directly, so make sure that they are there."""
     probe = np.zeros((2, 3))
     kind, data, rank, _, _, _, dtype, flags = (c_int64 * 8).from_address(id(probe) + _HEADER - 8)

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=NAMES,
         default="graphs,numpy",
         metavar="A,B",
-        help="of graphs, numpy, gradients",
+        help="of graphs, numpy, loops, gradients",
     )
     add(
         "--max-ops",

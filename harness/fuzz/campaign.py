@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from opgauge.harness.engine.reproducers import framed
 from opgauge.harness.fuzz.functions import try_function
+from opgauge.harness.fuzz.loops import try_loops
 from opgauge.harness.fuzz.trials import Outcome, try_gradient, try_graph
 from opgauge.harness.isolation.workers import Died, in_parallel
 
-KINDS = {"graphs": try_graph, "numpy": try_function, "gradients": try_gradient}
+KINDS = {"graphs": try_graph, "numpy": try_function, "loops": try_loops, "gradients": try_gradient}
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def try_gradient(seed: int, target: str, max_ops: int) -> Outcome:
     return outcome_of(lambda: Setting(None).check(*random_graph(seed, max_ops)))
 
 
-def outcome_of(check: Callable[[], None]) -> Outcome:
+def outcome_of(check: Callable[[], object]) -> Outcome:
     try:
         check()
     except Inconclusive:

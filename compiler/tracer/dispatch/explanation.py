@@ -10,6 +10,7 @@ from opgauge.compiler.passes import apply_passes
 from opgauge.compiler.runtime import Target
 from opgauge.compiler.runtime.plan import plan
 from opgauge.compiler.tracer.dispatch.kernels import fuse_inner_product
+from opgauge.compiler.tracer.dispatch.native import Loop
 from opgauge.compiler.tracer.dispatch.segments import Segment
 from opgauge.compiler.tracer.state.breaks import Break
 
@@ -39,6 +40,11 @@ class Explanation:
         return list(found.values())[::-1]
 
     @property
+    def loops(self) -> list[Loop]:
+        """The loops that ran as native code."""
+        return [segment.loop for segment in self.runs if segment.loop]
+
+    @property
     def guards(self) -> list[str]:
         return list(dict.fromkeys(guard for segment in self.runs for guard in segment.guards()))
 
@@ -62,7 +68,9 @@ class Explanation:
 
     def __str__(self) -> str:
         counts = {"graph": len(self.graphs), "kernel": self.kernels, "break": len(self.breaks)}
+        counts |= {"native loop": len(self.loops)} if self.loops else {}
         parts = [", ".join(f"{n} {word}{'s' * (n != 1)}" for word, n in counts.items())]
         parts += [str(graph).rstrip() for graph in self.graphs]
+        parts += map(str, self.loops)
         parts += [f"break at {place}" for place in self.breaks]
         return "\n\n".join([*parts, "\n    ".join(["guards:", *self.guards])])

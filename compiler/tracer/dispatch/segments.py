@@ -82,6 +82,7 @@ class Segment:
     stop: Break | None
     numpy_ops: int  # operations on arrays that it leaves to NumPy
     finishes_in_python: bool
+    loop: Any = None  # if it is a native loop
 
 
 class Traced:

@@ -9,7 +9,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import CodeType, FunctionType, MethodType
 from typing import Any
@@ -18,10 +18,13 @@ import numpy as np
 
 from opgauge.compiler.passes import PassLike
 from opgauge.compiler.runtime import Target
+from opgauge.compiler.runtime.backends import BACKENDS
 from opgauge.compiler.tracer.bytecode.decoding import decode
+from opgauge.compiler.tracer.bytecode.flow import loops_of
 from opgauge.compiler.tracer.bytecode.resume import resumable, resumed
-from opgauge.compiler.tracer.dispatch import kernels, segments
+from opgauge.compiler.tracer.dispatch import kernels, native, segments
 from opgauge.compiler.tracer.dispatch.segments import Segment
+from opgauge.compiler.tracer.loops.context import Refused
 from opgauge.compiler.tracer.python.attributes import class_attribute
 from opgauge.compiler.tracer.python.binding import STARRED, binder
 from opgauge.compiler.tracer.python.calls import ORIGINAL
@@ -83,12 +86,20 @@ class Session:
     watch: Callable[[Segment | Break], None] | None = None  # told of each segment run, and fallback
     routines: dict[tuple[int, int], Routine] = field(default_factory=dict)
     long_loops: set[tuple[CodeType, int]] = field(default_factory=set)
+    heads: dict[tuple[CodeType, int], bool] = field(default_factory=dict)
+    refusals: dict[tuple[CodeType, int], str] = field(default_factory=dict)
+    wrong_lines: set[tuple[CodeType, int]] = field(default_factory=set)
     thread: _Thread = field(default_factory=_Thread)
 
     @property
     def on_device(self) -> bool:
         """Then the costs that we weigh, which are the CPU's, say nothing of what is best."""
         return self.target.name.startswith("cuda")
+
+    @property
+    def has_loops(self) -> bool:
+        """Native loops are not graphs, so other targets and a user's passes would miss them."""
+        return self.target.name in BACKENDS and not self.passes
 
     def may_inline(self, function: FunctionType) -> bool:
         is_jitted = getattr(function, ORIGINAL, (None,))[0] is function
@@ -244,6 +255,7 @@ class Point:
         self.is_python = in_python
         self.routine, self.index, self.filled, self._raising = routine, index, filled, raising
         self.history = History(long_loops=routine.session.long_loops)
+        self.history.heads = routine.session.heads if routine.session.has_loops else None
         self.segments: tuple[Callable[..., Any], ...] = ()
         slots = routine.listing.slots
         names = [
@@ -278,7 +290,7 @@ class Point:
         reason = None
         if tried >= MAX_SEGMENTS:
             reason = f"the guards of {MAX_SEGMENTS} traces all failed"
-        elif patient or call.seconds < COMPILE_SECONDS:
+        elif patient or call.seconds < COMPILE_SECONDS or self._is_head:
             with _lock:
                 if len(self.segments) == tried:  # else another thread has just traced it
                     reason = self._trace(function, state, call)
@@ -290,12 +302,31 @@ class Point:
             return self.segments[-1](function, *state) or fallback
         return fallback
 
+    @property
+    def _is_head(self) -> bool:
+        return self.routine.session.has_loops and self.index in loops_of(self.routine.listing)
+
+    def _segment(self, function: FunctionType, state: Sequence[Any]) -> Segment:
+        if not self._is_head:
+            return segments.trace_segment(self, function, state)
+        heads, key = self.routine.session.heads, (self.routine.code, self.index)
+        try:
+            heads[key] = True
+            return native.loop_segment(self, function, state)
+        except Refused as refusal:
+            heads[key], is_large = refusal.for_now and not self.segments, refusal.is_large
+            self.routine.session.refusals[key] = str(refusal)
+        segment = segments.trace_segment(self, function, state)
+        if len(self.segments) >= MAX_SEGMENTS // 2:
+            return segment
+        return replace(segment, run=native.for_alike(segment.run, state, is_large))
+
     def _trace(self, function: FunctionType, state: Sequence[Any], call: _Call) -> str | None:
         """Adds a segment, or says why there can be none."""
         session, start = self.routine.session, time.thread_time()
         self.history.call = call
         try:
-            segment = segments.trace_segment(self, function, state)
+            segment = self._segment(function, state)
         except Exception as error:
             if not isinstance(error, GraphBreak):
                 # A GPU that is missing or unusable is for the user to fix, not for us to hide.

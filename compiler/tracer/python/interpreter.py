@@ -16,6 +16,7 @@ from opgauge.compiler.tracer.bytecode.decoding import (
     decode,
     uses_super,
 )
+from opgauge.compiler.tracer.bytecode.flow import loops_of
 from opgauge.compiler.tracer.python import attributes, binding, calls, iterators, predicates
 from opgauge.compiler.tracer.state import containers
 from opgauge.compiler.tracer.state.breaks import Break, Cut, GraphBreak, Pause, Retrace
@@ -60,6 +61,8 @@ class Frame:
         self.yielded: Variable | None = None
         self.resumed_at: int | None = None  # where the segment began, until a step is taken
         self._passes: Counter[int] = Counter()
+        self._came_back = False
+        self._walks: set[int] = set()  # the heads of loops over objects
 
     @property
     def instruction(self) -> Instruction:
@@ -76,6 +79,8 @@ class Frame:
             try:
                 if self.graph.policy.may_cut and len(self.graph.statements) > MAX_OPS:
                     raise Cut("the graph is large")
+                if self._stops_here():
+                    raise (Pause if self.graph.depth else Cut)("a loop may run as native code")
                 for name, arg in instruction.steps:
                     getattr(self, f"do_{name}")(arg)
                 if self.graph.policy.visit and self.index >= self.listing.first:
@@ -85,12 +90,28 @@ class Frame:
             except Exception as error:
                 raise GraphBreak(_reason(error)) from error
         except GraphBreak as stop:
+            self._note_loops()
             stop.in_callee = stop.place is not None
             stop.place = stop.place or Break(stop.reason, code.co_filename, instruction.line)
             raise
         finally:
             self.graph.frames.pop()
+        self._came_back = self._next <= self.index
         self.index, self.resumed_at = self._next, None
+
+    def _stops_here(self) -> bool:
+        always = (self.graph.history.heads or {}).get((self.listing.code, self.index))
+        return always is not None and self.resumed_at is None and (always or not self._came_back)
+
+    def _note_loops(self) -> None:
+        """A loop that the trace stops in is not one graph, so it is tried as native code."""
+        heads, code = self.graph.history.heads, self.listing.code
+        if heads is not None and not code.co_flags & inspect.CO_GENERATOR:
+            loops = loops_of(self.listing)
+            around = (head for head in loops.keys() - self._walks if self.index in loops[head])
+            if new := {(code, head): True for head in around if (code, head) not in heads}:
+                heads.update(new)
+                raise Retrace
 
     def _pop(self, count: int) -> list[Variable]:
         taken = self.stack[len(self.stack) - count :]
@@ -241,7 +262,8 @@ class Frame:
         target = self.instruction.target
         assert target is not None
         is_for = any(step.name == "for_iter" for step in self.listing.instructions[target].steps)
-        if target <= self.index and not is_for and self.resumed_at is None:
+        stops = (self.graph.history.heads or {}).get((self.listing.code, target))
+        if target <= self.index and not is_for and not stops and self.resumed_at is None:
             if self._is_long(target):
                 raise (Pause if self.graph.depth else Cut)("a loop is too long to unroll")
             self._count_pass(target, COUNTING_LIMITS)
@@ -251,6 +273,7 @@ class Frame:
         iterator = self.stack[-1]
         length, counts = iterators.extent(self.graph, iterator)
         limits = COUNTING_LIMITS if counts else WALKING_LIMITS
+        self._walks.update(() if counts else [self.index])
         in_generator = self.listing.code.co_flags & inspect.CO_GENERATOR
         limits = WALKING_LIMITS if in_generator else limits
         if self.graph.policy.whole and length > MAX_PASSES:

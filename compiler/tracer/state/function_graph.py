@@ -70,6 +70,8 @@ class History:
     ragged: set[str] = field(default_factory=set)  # arrays that, if their shape changes, will go on
     long_loops: set[tuple[CodeType, int]] = field(default_factory=set)
     escaping: set[Hashable] = field(default_factory=set)  # selections and floats that Python needs
+    # Loops to stop at, since they may run as native code, and whether to stop on each pass too.
+    heads: dict[tuple[CodeType, int], bool] | None = None
     call: object = None  # stands for the call that is being traced
 
     def changed(self, source: str, form: Hashable) -> bool:

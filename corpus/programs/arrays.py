@@ -1,28 +1,10 @@
-"""Thirty programs as scientists write them. Each comes with a function that draws its arguments."""
+"""Programs that work on whole arrays."""
 
 from itertools import pairwise
 
 import numpy as np
 
-PROGRAMS = {}
-
-
-def program(draw):
-    """`draw(rng, n)` makes arguments whose size grows with `n`; 1.0 is the benchmark's size."""
-
-    def register(function):
-        PROGRAMS[function.__name__] = function, draw
-        return function
-
-    return register
-
-
-def grid(rng, n, side=400):
-    return rng.random((int(side * n), int(side * n)))
-
-
-def vector(rng, n, size=200_000):
-    return rng.random(int(size * n * n))
+from corpus.programs.registry import grid, program, vector
 
 
 @program(lambda rng, n: (grid(rng, n), 40))
@@ -175,23 +157,6 @@ def correlation(data):
     return centred.T @ centred / len(data)
 
 
-@program(lambda rng, n: (np.cov(grid(rng, n, 200)) + np.eye(int(200 * n)),))
-def cholesky(a):
-    lower = np.zeros_like(a)
-    for j in range(len(a)):
-        lower[j, j] = np.sqrt(a[j, j] - lower[j, :j] @ lower[j, :j])
-        lower[j + 1 :, j] = (a[j + 1 :, j] - lower[j + 1 :, :j] @ lower[j, :j]) / lower[j, j]
-    return lower
-
-
-@program(lambda rng, n: (rng.normal(size=(int(400 * n), int(80 * n))),))
-def gram_schmidt(a):
-    for k in range(a.shape[1]):
-        a[:, k] /= np.linalg.norm(a[:, k])
-        a[:, k + 1 :] -= np.outer(a[:, k], a[:, k] @ a[:, k + 1 :])
-    return a
-
-
 def apply_operator(x):
     y = 2.5 * x
     y[1:] -= x[:-1]
@@ -337,26 +302,3 @@ def clipped_mean(data):
     for _ in range(5):
         data = data[np.abs(data - data.mean()) < 2.5 * data.std()]
     return data.mean(), len(data)
-
-
-@program(lambda rng, n: tuple(rng.integers(4, size=(2, int(120 * n)))))
-def edit_distance(a, b):
-    table = np.zeros((len(a) + 1, len(b) + 1), int)
-    table[:, 0], table[0] = np.arange(len(a) + 1), np.arange(len(b) + 1)
-    for i in range(1, len(a) + 1):
-        for j in range(1, len(b) + 1):
-            swap = table[i - 1, j - 1] + (a[i - 1] != b[j - 1])
-            table[i, j] = min(swap, table[i - 1, j] + 1, table[i, j - 1] + 1)
-    return table[-1, -1]
-
-
-@program(lambda rng, n: (4 + vector(rng, n, 5000), vector(rng, n, 5000)))
-def tridiagonal(diagonal, right):
-    for i in range(1, len(right)):
-        factor = 1 / diagonal[i - 1]
-        diagonal[i] -= factor
-        right[i] -= factor * right[i - 1]
-    right[-1] /= diagonal[-1]
-    for i in reversed(range(len(right) - 1)):
-        right[i] = (right[i] - right[i + 1]) / diagonal[i]
-    return right

@@ -1,0 +1,248 @@
+"""A native loop as a segment: its guards, its call, and how Python goes on from each way out."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import lru_cache
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opgauge.compiler.ir.collector import collector_paused
+from opgauge.compiler.loops.control import ZERO
+from opgauge.compiler.runtime import procedures
+from opgauge.compiler.runtime.procedures import Run, Word
+from opgauge.compiler.tracer.bytecode.decoding import Listing
+from opgauge.compiler.tracer.bytecode.flow import constant_slots, loops_of
+from opgauge.compiler.tracer.bytecode.resume import resumable, resumed, same_line
+from opgauge.compiler.tracer.dispatch.segments import Segment, errors_are_quiet
+from opgauge.compiler.tracer.loops import series
+from opgauge.compiler.tracer.loops.context import FUEL, AlwaysSpecial, Context, Lessons, Refused
+from opgauge.compiler.tracer.loops.exits import Reason, Saved
+from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, Cursor
+from opgauge.compiler.tracer.loops.walker import LoopTrace, Walker
+from opgauge.compiler.tracer.state import layouts
+from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.trackers import LocalTracker
+from opgauge.compiler.tracer.state.variables import NULL, FunctionVariable, UnreadVariable
+
+if TYPE_CHECKING:
+    from opgauge.compiler.tracer.dispatch.session import Point
+
+MAX_TRANSLATIONS = 8
+# Rough nanoseconds: for going in and out, and what Python would take for a unit of work.
+ENTRY_COST, UNIT_GAIN = 6000, 10
+_resumable = lru_cache(maxsize=256)(resumable)
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """A loop that runs as native code. `source` is LLVM IR, or Python for Numba."""
+
+    filename: str
+    line: int
+    source: str
+
+    def __str__(self) -> str:
+        return f"native loop at {self.filename}:{self.line}"
+
+
+def translate(
+    point: Point, function: FunctionType, state: Sequence[Any], end: ExitStack
+) -> Context:
+    """Raises `Refused` if the loop is better left to graphs and Python."""
+    lessons = Lessons(point.routine.session.wrong_lines)
+    for _ in range(MAX_TRANSLATIONS):
+        lessons.are_new = False
+        cx = _translate_once(point, function, state, lessons, end)
+        arrays = cx.inputs.arrays
+        if cx.writes and len(arrays) > 1:
+            apart = _are_apart(*(x.value for x in arrays))
+            template = f"{{}}({', '.join(['{}'] * len(arrays))}) is {apart}"
+            cx.graph.guard(template, _are_apart, *(x.tracker for x in arrays))
+            lessons.are_new |= apart != lessons.apart
+            lessons.apart = apart
+        if not lessons.are_new:
+            return cx
+    raise Refused("the types of its variables do not settle")
+
+
+def _are_apart(*arrays: Any) -> bool:
+    return not layouts.overlapping(*arrays)
+
+
+def _translate_once(
+    point: Point, function: FunctionType, state: Sequence[Any], lessons: Lessons, end: ExitStack
+) -> Context:
+    listing, values = point.routine.listing, iter(zip(state, point.parameters))
+    graph = LoopTrace(listing.code, function.__globals__, point.policy, point.history)
+    places = [
+        UnreadVariable((x := next(values))[0], tracker=LocalTracker(x[1])) if filled else NULL
+        for filled in point.filled
+    ]
+    fixed = {graph.name(places[n].tracker) for n in constant_slots(listing) if point.filled[n]}
+    cx, count = Context(graph, lessons, fixed), len(listing.slots)
+    end.callback(cx.release)
+    own = FunctionVariable(listing.code, function.__globals__, function, tracker=LocalTracker("fn"))
+    walker = Walker(cx, own, places[:count])
+    walker.stack, walker.index = places[count:], point.index
+    walker.span = loops_of(listing)[point.index]
+    cx.start = cx.checkpoint = walker.here()
+    cx.line = listing.code, walker.instruction.line
+    try:
+        if any(step.name == "for_iter" for step in walker.instruction.steps):
+            walker.given = series.of_iterator(cx, places[-1], _enumerates(listing, point.index))
+            walker.stack[-1] = Cursor(walker.given, ZERO)
+        walker.run()
+    except (GraphBreak, AlwaysSpecial) as error:
+        raise Refused(str(error)) from error
+    if not walker.heads[point.index].came_back or graph.statements or graph.effects:
+        raise Refused("no pass of it comes to an end")
+    return cx
+
+
+def _enumerates(listing: Listing, head: int) -> bool:
+    """Whether a `for` itself calls `enumerate`, so that nothing else has its iterator."""
+    line = listing.instructions[head].line
+    before = itertools.takewhile(lambda x: x.line >= line, listing.instructions[head - 1 :: -1])
+    return any(("load_global", "enumerate") in each.steps for each in before)
+
+
+@collector_paused()
+def loop_segment(point: Point, function: FunctionType, state: Sequence[Any]) -> Segment:
+    target, code = point.routine.session.target.name, point.routine.code
+    with ExitStack() as end:
+        cx = translate(point, function, state, end)
+        source = procedures.source_of(cx.code, target)
+        guards = [text for name, text in dict.fromkeys(cx.graph.checks) if name is None]
+        runner = _Runner(point, cx, procedures.load(source, target))
+    loop = Loop(code.co_filename, point.routine.listing.instructions[point.index].line, source)
+    return Segment(
+        runner, None, lambda: list(map(point.history.spell, guards)), None, 0, False, loop
+    )
+
+
+def for_alike(segment: Callable[..., Any], state: Sequence[Any], sizes: bool) -> Callable[..., Any]:
+    """`segment`, but only for the kinds of object that a native loop was refused for."""
+    tests, bound = ["True"], dict[str, Any](segment=segment)
+    for n, x in enumerate(state):
+        if type(x) is np.ndarray:
+            bound[f"k{n}"], bound["array"] = x.dtype, np.ndarray
+            tests.append(f"type(s[{n}]) is array and s[{n}].dtype == k{n}")
+            tests += [f"s[{n}].size >= {x.size // 2}"] * sizes
+        elif type(x) not in NUMBER_KINDS:
+            bound[f"k{n}"] = type(x)
+            tests.append(f"type(s[{n}]) is k{n}")
+    alike: Callable[..., Any] = eval(
+        f"lambda f, *s: segment(f, *s) if {' and '.join(tests)} else None", bound
+    )
+    return alike
+
+
+class _Runner:
+    def __init__(self, point: Point, cx: Context, native: Callable[[int], None]) -> None:
+        self.point, self.native, self.is_stale = point, native, False
+        self.exits, self.assumptions, self.requests = cx.exits, cx.assumptions, cx.requests
+        self.words_below = cx.code.words_below
+        self.arrays = [cx.graph.name(x.tracker) for x in cx.inputs.arrays]
+        formats, names = zip(*cx.inputs.words)
+        lines = [
+            f"{name} = {text}" if name else f"if not ({text}): return"
+            for name, text in dict.fromkeys(cx.graph.checks)
+        ]
+        lines += ["names = locals()", f"return pack({', '.join(names)}), names"]
+        scope = dict(cx.graph.history.constants.values())
+        scope["pack"] = struct.Struct("".join(formats)).pack
+        header = f"def enter({', '.join(['fn', *point.parameters])}):\n try:"
+        exec("\n  ".join([header, *lines]) + "\n except Exception: return", scope)
+        self.enter = scope["enter"]
+
+    def __call__(self, *state: Any) -> Any:
+        if self.is_stale or (entered := self.enter(*state)) is None:
+            return None
+        if not errors_are_quiet():
+            return self.point.in_python, state[1:], 0
+        words, names = entered
+
+        def may_go_on() -> bool:
+            """A signal handler or another thread may have changed what the loop has read."""
+            return bool((self.enter(*state) or [None])[0] == words)
+
+        run, error = (
+            Run(self.words_below, words, names, self.arrays, self.requests, may_go_on),
+            None,
+        )
+        try:
+            self.native(run.address)
+        except BaseException as raised:
+            error = raised
+        reason, run.is_over = run[Word.REASON], True
+        if reason == Reason.UNSUITED and error is None:
+            return None
+        if reason >= len(Reason):
+            self.point.routine.session.wrong_lines.add(self.assumptions[reason - len(Reason)])
+            self.is_stale = True
+        frames, dropped = self.exits[run[Word.EXIT]]
+        dropped(run)
+        gain = (run[Word.SPENT] + run.pauses * FUEL) * UNIT_GAIN - ENTRY_COST
+        return *self._go_on(run, frames, error, reason == Reason.SPECIAL), gain
+
+    def _go_on(
+        self, run: Run, frames: Sequence[Saved], error: BaseException | None, in_python: bool
+    ) -> tuple[Point, tuple[Any, ...]]:
+        """Functions that were inlined finish in CPython, the innermost first."""
+        saved = [(at, [get(run) for get in at.places]) for at in frames]
+        returned: list[Any] = []
+        while True:
+            at, places = saved.pop()
+            index, instruction = at.index + len(returned), at.listing.instructions[at.index]
+            if error is not None:
+                error = _passed_through(at.listing, instruction.line, error)
+                depth = instruction.handler.depth if instruction.handler else 0
+                index, places = at.index, [*places[: len(at.listing.slots) + depth], error]
+            else:
+                places += returned
+            filled = tuple([x is not NULL for x in places])
+            state, raising = tuple([x for x in places if x is not NULL]), error is not None
+            if not saved:
+                break
+            try:
+                code = _resumable(at.listing, index, filled, raising)
+                returned, error = [resumed(code, at.function(run), state)()], None
+            except BaseException as raised:
+                returned, error = [], raised
+        point = self.point.routine.point(index, filled, (), in_python or raising, raising)
+        if not point.segments:  # what a loop leaves is likely to be another number next time
+            changed = zip(point.parameters, state)
+            point.history.varying.update(
+                name
+                for name, x in changed
+                if x is not run.names.get(name) and type(x) in NUMBER_KINDS
+            )
+        return point, state
+
+
+def _passed_through(listing: Listing, line: int, error: BaseException) -> BaseException:
+    """Adds a line of the user's to the traceback."""
+
+    def throw(error: BaseException) -> Any:
+        try:
+            raise error
+        except BaseException:
+            return error
+
+    user, own = listing.code, throw.__code__
+    code = own.replace(
+        co_filename=user.co_filename,
+        co_name=user.co_name,
+        co_qualname=user.co_qualname,
+        co_firstlineno=line,
+        co_linetable=same_line(own.co_code),
+    )
+    result: BaseException = FunctionType(code, globals())(error)
+    return result

@@ -1,0 +1,197 @@
+"""Computing arrays: into new memory, into a view, or folded along some axes."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import reduce
+
+import numpy as np
+
+from opgauge.compiler.ir.types import F64, I64, DType
+from opgauge.compiler.loops.arithmetic import Combiner, convert
+from opgauge.compiler.loops.control import LANE, ONE, ZERO, Sweep
+from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, select
+from opgauge.compiler.loops.integers import at_most, equal, integer, minus, plus, times, within
+from opgauge.compiler.tracer.loops.context import Context
+from opgauge.compiler.tracer.loops.numbers import EXACT_AS_FLOAT, across, whole_number
+from opgauge.compiler.tracer.loops.values import (
+    NUMBER_KINDS,
+    Array,
+    Elements,
+    Lazy,
+    Made,
+    Number,
+    Option,
+    number,
+)
+from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.variables import ConstantVariable, Variable
+
+
+def fitted(cx: Context, x: Option, dtype: DType) -> Expr:
+    """A scalar in a dtype. One that does not fit is left to NumPy, which may raise or wrap."""
+    if x.kind not in NUMBER_KINDS:
+        raise GraphBreak(f"a {x.kind.__name__} is used as a number")
+    source = x.value.dtype
+    if dtype.kind in "iu" and source.kind == "f":
+        return whole_number(cx, x.value, dtype)
+    if dtype.kind in "iu":
+        cx.require(within(x.value, (np.iinfo(dtype).min, np.iinfo(dtype).max)))
+    elif dtype.kind == "f" and dtype != F64 and source.kind in "iu":  # it may be rounded twice
+        cx.require(within(x.value, EXACT_AS_FLOAT))
+    return convert(x.value, dtype)
+
+
+def stored(cx: Context, x: Number, dtype: DType) -> Expr:
+    return across(cx, lambda y: Option(dtype.type, fitted(cx, y, dtype)), [x]).options[0].value
+
+
+def filled(shape: Sequence[Expr], value: Expr) -> Lazy:
+    return Lazy(value.dtype, tuple(shape), lambda index: value, ())
+
+
+def converted(x: Elements, dtype: DType) -> Lazy:
+    if x.dtype.kind == "f" and dtype.kind in "iu":
+        raise GraphBreak("floats are cast to integers")
+    return Lazy(dtype, x.shape, lambda index: convert(x.at(index), dtype), x.reads)
+
+
+def broadcast(cx: Context, *shapes: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Only an axis that is known to have one element is stretched."""
+    result = []
+    for axis in range(-max(map(len, shapes)), 0):
+        extents = [s[axis] for s in shapes if len(s) >= -axis and s[axis] is not ONE] or [ONE]
+        for other in extents[1:]:
+            cx.require(equal(extents[0], other))
+        result.append(extents[0])
+    return tuple(result)
+
+
+def _lane_axis(shape: Sequence[Expr], arrays: Sequence[Array]) -> int:
+    """The axis along which the fewest of the arrays have to jump."""
+
+    def jumps(axis: int) -> int:
+        steps = (x.strides[axis] for x in arrays if len(x.axes) >= -axis)
+        return 99 if shape[axis] is ONE else sum(step not in (ZERO, ONE) for step in steps)
+
+    return min(range(-1, -len(shape) - 1, -1), key=jumps) + len(shape)
+
+
+@contextmanager
+def _indices(cx: Context, shape: Sequence[Expr], given: dict[int, Expr]) -> Iterator[list[Expr]]:
+    """Loops over the axes that are not `given`."""
+    with ExitStack() as loops:
+        yield [
+            given.get(axis) or (ZERO if n is ONE else loops.enter_context(cx.code.repeat(n)))
+            for axis, n in enumerate(shape)
+        ]
+
+
+def _sweep(cx: Context, target: Array, x: Elements) -> None:
+    axis = _lane_axis(target.shape, [target, target, *x.reads])
+    with _indices(cx, target.shape, {axis: LANE}) as index:
+        cx.code.add(Sweep(target.shape[axis], x.at(index), target.at(index)))
+
+
+def computed(cx: Context, x: Elements) -> Array:
+    """In new memory, in row-major order."""
+    cx.work_on(x.shape)
+    _sweep(cx, result := cx.allocate(x.dtype, x.shape), x)
+    return result
+
+
+def forced(cx: Context, x: Variable) -> Variable:
+    """A value that can be kept."""
+    if not isinstance(x, Lazy):
+        return x
+    if sum(n is not ONE for n in x.shape) > 1 and not x.is_row_major:
+        raise GraphBreak("a new array is not in row-major order")
+    return computed(cx, x)
+
+
+def _span(x: Array, along: int) -> tuple[Expr, Expr]:
+    """The first and last position on an axis of the memory."""
+    start = x.origin[along]
+    for extent, _, step in (axis for axis in x.axes if axis.along == along):
+        end = plus(start, times(minus(extent, ONE), integer(step)))
+        return (start, end) if step > 0 else (end, start)
+    return start, start
+
+
+def _coincide(a: Array, b: Array) -> Expr:
+    """Whether two views of one memory have the same element at each index."""
+    steps = [[(axis.along, axis.step, axis.extent is ONE) for axis in x.axes] for x in (a, b)]
+    if steps[0] != steps[1]:
+        return FALSE
+    return reduce(operator.and_, map(equal, a.origin, b.origin))
+
+
+def _is_undisturbed(cx: Context, x: Array, target: Array) -> Expr:
+    """Whether each element of `x` is read before `target` changes it."""
+    mine, theirs = x.memory.identity, target.memory.identity
+    is_same = equal(mine, theirs)
+    are_apart = TRUE if cx.lessons.apart else at_most(ZERO, mine) | at_most(ZERO, theirs)
+    if is_same is FALSE or len(x.origin) != len(target.origin):
+        return ~is_same & are_apart
+    is_safe = _coincide(x, target)
+    for along in range(len(x.origin)):
+        (low, high), (start, end) = _span(x, along), _span(target, along)
+        is_safe |= ~at_most(start, high) | ~at_most(low, end)
+    return is_safe if is_same is TRUE else select(is_same, is_safe, are_apart)
+
+
+def check_writeable(x: Array) -> None:
+    if not x.memory.is_writeable:
+        raise GraphBreak("an array that is read-only, or overlaps itself, is written")
+
+
+def assign(cx: Context, target: Array, x: Variable) -> None:
+    """As in NumPy, all is as if the whole right side were computed first."""
+    check_writeable(target)
+    if isinstance(x, Number):
+        x = filled((), stored(cx, x, target.dtype))
+    if not isinstance(x, Array | Lazy) or len(x.shape) > len(target.shape):
+        raise GraphBreak("an assignment to a slice is not modelled")
+    for mine, theirs in zip(target.shape[::-1], x.shape[::-1]):
+        cx.require(TRUE if theirs is ONE else equal(mine, theirs))
+    if isinstance(x, Array) and x.memory is target.memory and _coincide(x, target) is TRUE:
+        return  # as after `+=` on a slice
+    given, x = x, converted(x, target.dtype)
+    is_safe = reduce(operator.and_, (_is_undisturbed(cx, y, target) for y in x.reads), TRUE)
+    cx.work_on(target.shape)
+    if is_safe is TRUE:
+        _sweep(cx, target, x)
+    elif cx.inputs.evaluate(is_safe) == 0:
+        _assign_overlapping(cx, target, given)
+    else:
+        direct, cx.code.block = cx.code.fork(is_safe)
+        _assign_overlapping(cx, target, given)
+        other, cx.code.block = cx.code.block, direct
+        _sweep(cx, target, x)
+        cx.code.join(other)
+    cx.wrote()
+
+
+def _assign_overlapping(cx: Context, target: Array, x: Elements) -> None:
+    if isinstance(x, Array) and len(target.axes) == 1 and x.strides != target.strides:
+        # Here NumPy may make no copy, and what comes out depends on how it walks the two.
+        cx.call_back(Made(operator.setitem, (target, ConstantVariable(...), x)))
+    else:
+        _sweep(cx, spare := cx.allocate(target.dtype, target.shape), converted(x, target.dtype))
+        _sweep(cx, target, spare)
+
+
+def folded(cx: Context, x: Elements, axes: Sequence[int], combiner: Combiner) -> Array | Number:
+    cx.work_on(x.shape)
+    code, lane = cx.code, _lane_axis(x.shape, x.reads)
+    given: dict[int, Expr] = {a: code.register(I64, (0, 2**62)) for a in axes if a != lane}
+    over = tuple((given[axis], x.shape[axis]) for axis in given)
+    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
+    result = cx.allocate(x.dtype, [x.shape[axis] for axis in kept]) if kept else None
+    with _indices(cx, x.shape, {**given, lane: LANE}) as index:
+        where = [index[axis] for axis in kept]
+        target = result.at(where) if result and lane in kept else code.register(x.dtype)
+        code.add(Sweep(x.shape[lane], x.at(index), target, combiner, over))  # type: ignore[arg-type]
+        if result and lane in axes:
+            code.write(result.place(where), target)
+    return result or number(x.dtype.type, target)

@@ -1,0 +1,146 @@
+"""Sums, extremes and products of matrices. Only these may round otherwise than NumPy."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from opgauge.compiler.ir.types import BOOL, F32, F64, I64, DType
+from opgauge.compiler.loops.arithmetic import DOT, MAX, MIN, PRODUCT, SUM, Combiner, convert, isnan
+from opgauge.compiler.loops.control import ONE, ZERO
+from opgauge.compiler.loops.expr import TRUE, Expr, select
+from opgauge.compiler.loops.integers import at_most, equal
+from opgauge.compiler.tracer.loops import arrays, ufuncs, views
+from opgauge.compiler.tracer.loops.context import Context
+from opgauge.compiler.tracer.loops.numbers import is_none
+from opgauge.compiler.tracer.loops.values import Array, Elements, Lazy, Number, number, size_of
+from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.variables import TupleVariable, Variable
+
+
+def elements(x: Variable) -> Elements:
+    if not isinstance(x, Array | Lazy):
+        raise GraphBreak("an array is needed")
+    return x
+
+
+def in_memory(cx: Context, x: Variable) -> Array:
+    result = arrays.forced(cx, elements(x))
+    assert isinstance(result, Array)
+    return result
+
+
+def _axes(cx: Context, x: Elements, axis: Any) -> Sequence[int]:
+    if axis is None or (isinstance(axis, Number) and is_none(axis) is TRUE):
+        return range(len(x.shape))
+    items = axis.items if isinstance(axis, TupleVariable) else [axis]
+    axes: list[Any] = [cx.read(item).constant for item in items]  # type: ignore[attr-defined]
+    if not axes or bool in map(type, axes):
+        raise GraphBreak("an axis is not modelled")
+    if len(x.shape) - len(axes) > 1 and not x.is_row_major:
+        raise GraphBreak("a new array is not in row-major order")
+    return normalize_axis_tuple(axes, len(x.shape))
+
+
+def _as(x: Variable, dtype: DType) -> Variable:
+    if isinstance(x, Number):
+        return number(dtype.type, convert(x.options[0].value, dtype))
+    return x if elements(x).dtype == dtype else arrays.converted(elements(x), dtype)
+
+
+def _check_not_empty(cx: Context, x: Elements, axes: Sequence[int]) -> Expr:
+    cx.require(at_most(ONE, count := size_of(x.shape[axis] for axis in axes)))
+    return count
+
+
+def _reduced(function: Any, combiner: Combiner, cx: Context, a: Variable, axis: Any = None) -> Any:
+    x = elements(a)
+    axes, dtype = _axes(cx, x, axis), function(np.ones(1, x.dtype)).dtype
+    if combiner in (MAX, MIN):
+        _check_not_empty(cx, x, axes)
+    # NumPy adds in pairs, which in a long sum is more accurate than a few running totals.
+    working = F64 if combiner is SUM and dtype == F32 else dtype
+    return _as(arrays.folded(cx, arrays.converted(x, working), axes, combiner), dtype)
+
+
+def _mean(cx: Context, a: Variable, axis: Any = None) -> Variable:
+    x = elements(a)
+    count = _check_not_empty(cx, x, axes := _axes(cx, x, axis))
+    total = arrays.folded(cx, arrays.converted(x, F64), axes, SUM)
+    mean = ufuncs.apply(cx, np.divide, total, number(int, count))
+    return _as(mean, x.dtype if x.dtype == F32 else F64)
+
+
+def _var(cx: Context, a: Variable) -> Variable:
+    deviation = ufuncs.apply(cx, np.subtract, elements(a), _mean(cx, a))
+    return _mean(cx, ufuncs.apply(cx, np.square, deviation))
+
+
+def _norm(cx: Context, x: Variable) -> Variable:
+    a = _as(x, F32 if elements(x).dtype == F32 else F64)
+    squares = elements(ufuncs.apply(cx, np.multiply, a, a))
+    return ufuncs.apply(cx, np.sqrt, arrays.folded(cx, squares, range(len(squares.shape)), DOT))
+
+
+def _position(beats: Callable[[Expr, Expr], Expr], cx: Context, a: Variable) -> Variable:
+    """Of the first NaN, or else of the first extreme."""
+    x, code = in_memory(cx, a), cx.code
+    if len(x.axes) > 1:
+        raise GraphBreak("the position of an extreme in a matrix")
+    _check_not_empty(cx, x, [0])
+    cx.work_on(x.shape)
+    best: list[Expr] = [code.read(x.place([ZERO])), ZERO]
+    with code.repeat(x.shape[0], best) as n:
+        wins = beats(value := code.read(x.place([n])), best[0])
+        wins |= isnan(value) & ~isnan(best[0])
+        best[:] = select(wins, value, best[0]), select(wins, n, best[1])
+    return number(np.int64, best[1])
+
+
+def matmul(cx: Context, a: Variable, b: Variable, /) -> Variable:
+    x, y = elements(a), elements(b)
+    if max(len(x.shape), len(y.shape)) > 2:
+        raise GraphBreak("a product of stacks of matrices")
+    cx.require(equal(x.shape[-1], y.shape[0]))
+    if len(y.shape) == 2:
+        x = views.stretched(x if isinstance(x, Array) else arrays.computed(cx, x), 1)
+    terms = elements(ufuncs.apply(cx, np.multiply, x, y))
+    if len(terms.shape) == 3 and cx.inputs.evaluate(size_of(terms.shape)) is None:
+        raise GraphBreak("a product of matrices whose sizes change is left to BLAS")
+    return arrays.folded(cx, terms, [len(terms.shape) - len(y.shape)], DOT)
+
+
+def outer(ufunc: np.ufunc, cx: Context, a: Variable, b: Variable, /) -> Variable:
+    if len(elements(a).shape) > 1 or len(elements(b).shape) > 1:
+        raise GraphBreak("an outer product of matrices")
+    return ufuncs.apply(cx, ufunc, views.stretched(in_memory(cx, a), 1), b)
+
+
+def _count_nonzero(cx: Context, a: Variable) -> Variable:
+    flags = arrays.converted(arrays.converted(elements(a), BOOL), I64)
+    total: Any = arrays.folded(cx, flags, range(len(flags.shape)), SUM)
+    return number(type(np.count_nonzero(np.ones(1))), total.options[0].value)
+
+
+_COMBINERS = {"sum": SUM, "prod": PRODUCT, "max": MAX, "min": MIN, "any": SUM, "all": PRODUCT}
+# Each is a function of NumPy's and a method of arrays.
+METHODS: dict[str, Callable[..., Variable]] = {
+    **{name: partial(_reduced, getattr(np, name), how) for name, how in _COMBINERS.items()},
+    "mean": _mean,
+    "var": _var,
+    "std": lambda cx, a: ufuncs.apply(cx, np.sqrt, _var(cx, a)),
+    "argmax": partial(_position, Expr.__gt__),
+    "argmin": partial(_position, Expr.__lt__),
+    "dot": matmul,
+}
+FUNCTIONS: dict[Any, Callable[..., Variable]] = {
+    **{getattr(np, name): handler for name, handler in METHODS.items()},
+    np.amax: METHODS["max"],
+    np.amin: METHODS["min"],
+    np.matmul: matmul,
+    np.outer: partial(outer, np.multiply),
+    np.linalg.norm: _norm,
+    np.count_nonzero: _count_nonzero,
+}

@@ -1,0 +1,423 @@
+"""Translating a loop's bytecode, every path of it, with the functions that it calls."""
+
+from __future__ import annotations
+
+import inspect
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from opgauge.compiler.loops.control import ONE, ZERO, Block, Jump, Register
+from opgauge.compiler.loops.expr import FALSE, TRUE, Expr
+from opgauge.compiler.loops.integers import bounds, integer, least, minus, plus, times
+from opgauge.compiler.tracer.bytecode import primitives
+from opgauge.compiler.tracer.bytecode.decoding import Apply, Branch, Call, Literal
+from opgauge.compiler.tracer.bytecode.flow import loops_of, stored_in
+from opgauge.compiler.tracer.loops import arrays, calls, merging
+from opgauge.compiler.tracer.loops.context import (
+    FUEL,
+    AlwaysSpecial,
+    Checkpoint,
+    Context,
+    Counted,
+    Refused,
+)
+from opgauge.compiler.tracer.loops.exits import Position, Reason, finished
+from opgauge.compiler.tracer.loops.values import Cursor, Lazy, Made, Number, Series, Unbound, either
+from opgauge.compiler.tracer.numpy.elementwise import IN_PLACE
+from opgauge.compiler.tracer.python import calls as python_calls
+from opgauge.compiler.tracer.python.interpreter import MAX_DEPTH, Frame, Trace, split_call
+from opgauge.compiler.tracer.state.breaks import GraphBreak, Retrace
+from opgauge.compiler.tracer.state.factory import describe, literal
+from opgauge.compiler.tracer.state.variables import (
+    NONE,
+    NULL,
+    FunctionVariable,
+    GeneratorVariable,
+    MethodVariable,
+    TupleVariable,
+    Variable,
+)
+
+# Beyond these, compiling would take most of a second.
+MAX_STEPS, MAX_SWEEPS = 3000, 40
+_CALL_WORK, _FEW_PASSES = 50, 16
+_STEPS = {"constant", "null", "pop", "copy", "swap", "load", "store", "load_deref", "load_global"}
+_STEPS |= {"apply", "call", "branch", "jump", "for_iter", "return"}
+
+
+class _Ended(Retrace):
+    """No path comes back from a call."""
+
+
+class Edge(NamedTuple):
+    """A block that is still open, and the frame as it is there."""
+
+    block: Block
+    places: list[Variable]  # the slots, then the stack
+    checkpoint: Checkpoint
+
+
+@dataclass(eq=False)
+class Head:
+    span: range
+    block: Block
+    places: list[Variable]
+    varying: list[int]  # which of the places
+    problems: int  # how many the translation had met before
+    counted: Counted | None = None
+    # A long `for` goes in stretches, and between two goes back to `outer` to look at signals.
+    outer: Head | None = None
+    limit: Expr = ZERO
+    came_back: bool = False
+
+
+class LoopTrace(Trace):
+    """Holds the guards. A call to a Python function comes back to the walker that made it."""
+
+    walker: Walker
+
+    def call(self, callee: Variable, args: Sequence[Variable], kwargs: Any) -> Variable:
+        raise GraphBreak("a property is not modelled here")
+
+    def inline(self, function: FunctionVariable, values: Sequence[Variable]) -> Variable:
+        return self.walker.inline(function, values)
+
+
+class Walker(Frame):
+    """Takes the instructions in order, so every path to one is known by then, but for a loop's."""
+
+    graph: LoopTrace
+
+    def __init__(
+        self,
+        cx: Context,
+        function: FunctionVariable,
+        slots: Sequence[Variable],
+        callers: tuple[Position, ...] = (),
+    ) -> None:
+        assert isinstance(cx.graph, LoopTrace)
+        super().__init__(cx.graph, function, slots)
+        self.cx, self.function, self.callers = cx, function, callers
+        self.loops, self.span = loops_of(self.listing), range(len(self.listing.instructions))
+        self.pending: dict[int, list[Edge]] = defaultdict(list)
+        self.returns: list[Edge] = []
+        self.heads: dict[int, Head] = {}
+        self.around = cx.counted  # the caller's loop
+        self.given: Series | None = None  # what the outermost `for` walks
+        self._falls = True
+
+    def here(self, dropped: Variable = NONE) -> Checkpoint:
+        at = Position(self.function, self.listing, self.index, (*self.slots,), (*self.stack,))
+        return Checkpoint((*self.callers, at), dropped)
+
+    def run(self) -> None:
+        cx, clean = self.cx, self.here()
+        self.pending[self.index].append(self._edge())
+        for index in self.span:
+            if edges := self.pending.pop(index, None):
+                self.index = index
+                self._arrive(edges, self.listing.live[index])
+                cx.line, cx.counted = (self.listing.code, self.instruction.line), self._counted()
+                if index in self.loops:
+                    self._open(self.loops[index])
+                if not any(isinstance(x, Lazy) for x in self.stack):
+                    clean = self.here()
+                self._perform(clean)
+        for head in self.heads.values():
+            if not head.came_back and cx.problems[head.problems :]:
+                raise Refused(cx.problems[head.problems])
+
+    def _perform(self, clean: Checkpoint) -> None:
+        """What is not modelled ends the path, at the last place where Python can take over."""
+        cx, block = self.cx, self.cx.code.block
+        length, checkpoint, self._falls = len(block.statements), cx.checkpoint, True
+        cx.steps += 1
+        if cx.steps > MAX_STEPS or cx.sweeps > MAX_SWEEPS:
+            raise Refused("it is too long")
+        try:
+            for name, arg in self.instruction.steps:
+                getattr(self, f"do_{name}" if name in _STEPS else "do_unsupported")(arg)
+            if self._falls:
+                self._go(self.index + 1)
+        except _Ended:
+            pass
+        except (Refused, AssertionError):
+            raise
+        except Exception as error:
+            if cx.has_written or cx.checkpoint is not checkpoint:
+                raise Refused(str(error)) from error
+            del block.statements[length:]
+            cx.problems.append(f"line {self.instruction.line}: {error!r}")
+            is_special = isinstance(error, AlwaysSpecial)
+            block.end = cx.exit(clean, Reason.SPECIAL if is_special else Reason.LEFT)
+
+    def _edge(self) -> Edge:
+        cx = self.cx
+        if cx.has_written:
+            cx.checkpoint, cx.has_written = self.here(), False
+        return Edge(cx.code.block, [*self.slots, *self.stack], cx.checkpoint)
+
+    def _take(self, places: list[Variable]) -> None:
+        count = len(self.slots)
+        self.slots, self.stack = places[:count], places[count:]
+
+    def _go(self, target: int, dropped: Variable = NONE) -> None:
+        cx, source = self.cx, self.index
+        if target != source + 1 or self.pending.get(target):
+            self._settle()
+        self.index = target
+        if target not in self.span:
+            cx.code.block.end, cx.has_written = cx.exit(self.here(dropped), Reason.LEFT), False
+        elif target > source:
+            self.pending[target].append(self._edge())
+        else:
+            self._come_back(self.heads[target])
+        self.index = source
+
+    def _settle(self) -> None:
+        self.stack = [arrays.forced(self.cx, x) for x in self.stack]
+
+    def _is_live(self, live: int, place: int) -> bool:
+        return place >= len(self.listing.slots) or bool(live >> place & 1)
+
+    def _arrive(self, edges: list[Edge], live: int) -> None:
+        cx, code = self.cx, self.cx.code
+        code.block, places, cx.checkpoint = edges[0]
+        if len(edges) > 1:
+            block, columns = code.meeting([x.block for x in edges]), zip(*(x.places for x in edges))
+            places, varying = [], []
+            for n, column in enumerate(columns):
+                is_same = all(x is column[0] for x in column)
+                if not is_same and self._is_live(live, n):
+                    varying.append(n)
+                    places.append(merging.merged(cx, block, column, is_head=False))
+                else:
+                    places.append(column[0] if is_same else NONE)
+            for code.block, values, cx.checkpoint in edges:
+                self._jump(block, [(places[n], values[n]) for n in varying])
+            code.block = block
+        self._take(places)
+        if any(edge.checkpoint is not cx.checkpoint for edge in edges):
+            cx.checkpoint = self.here()
+
+    def _jump(self, block: Block, pairs: list[tuple[Variable, Variable]]) -> None:
+        try:
+            flows = dict(x for pair in pairs for x in merging.flow(self.cx, block, *pair))
+        except (AlwaysSpecial, GraphBreak) as error:
+            raise Refused("a variable changes its shape or kind") from error
+        self.cx.code.block.end = Jump(block, tuple(flows[x] for x in block.parameters))
+
+    def _open(self, span: range) -> None:
+        cx, code, weight = self.cx, self.cx.code, len(span)
+        steps = [step.name for index in span for step in self.listing.instructions[index].steps]
+        weight += _CALL_WORK * steps.count("call")
+        if steps[0] != "for_iter":
+            self.heads[span.start] = self._head(span, is_for=False)
+            cx.spend(integer(weight))
+            return
+        if not isinstance(cursor := self.stack[-1], Cursor):
+            raise Refused(f"iteration over {describe(cursor)}")
+        count, checkpoint, before = cursor.series.length, self.here(), code.go_on()
+        outer, limit = None, count
+        if bounds(count)[1] > _FEW_PASSES or any(x in span[1:] for x in self.loops):
+            carried = len(cx.carried)
+            outer = self._head(span, is_for=True)
+            at = self._cursor.position
+            limit = least(count, plus(at, integer(FUEL // weight + 1)))
+            cx.spend(times(minus(limit, at), integer(weight)))
+            del cx.carried[carried:]
+        head = self.heads[span.start] = self._head(span, is_for=True)
+        counter = self._cursor.position
+        assert isinstance(counter, Register)
+        head.counted, head.outer, head.limit = (
+            Counted(before, checkpoint, counter, count),
+            outer,
+            limit,
+        )
+
+    @property
+    def _cursor(self) -> Cursor:
+        cursor = self.stack[-1]
+        assert isinstance(cursor, Cursor)
+        return cursor
+
+    def _key(self, place: int) -> tuple[Any, ...]:
+        return *(at.index for at in self.callers), self.listing.code, self.index, place
+
+    def _head(self, span: range, is_for: bool) -> Head:
+        """A block with a parameter for whatever a pass may change."""
+        cx, live = self.cx, self.listing.live[span.start]
+        block, entering = cx.code.new_block(cx.code.block), [*self.slots, *self.stack]
+        places, varying = entering.copy(), [len(entering) - 1] * is_for
+        for slot in dict.fromkeys(stored_in(self.listing, span)):
+            if self._is_live(live, slot):
+                varying.append(slot)
+            else:
+                places[slot] = NONE
+        for n in varying:
+            samples = cx.lessons.carried.get(self._key(n), [])
+            places[n] = merging.merged(cx, block, [entering[n], *samples], is_head=True)
+        self._jump(block, [(places[n], entering[n]) for n in varying])
+        cx.code.block = block
+        self._take(places.copy())
+        cx.checkpoint = self.here()
+        return Head(span, block, places, varying, len(cx.problems))
+
+    def _come_back(self, head: Head) -> None:
+        cx, values = self.cx, self._edge().places
+        if head.block not in cx.code.block.ancestors():
+            raise Refused("a loop is entered in its middle")
+        head.came_back = True
+        try:
+            self._jump(head.block, [(head.places[n], values[n]) for n in head.varying])
+        except merging.Wider:
+            for n in head.varying:
+                cx.lessons.carried.setdefault(self._key(n), [])
+                if not isinstance(values[n], Cursor):
+                    cx.lessons.carried[self._key(n)].append(values[n])
+            cx.lessons.are_new = True
+
+    def _counted(self) -> Counted | None:
+        """The innermost loop, if it is a `for` of which every pass comes to this instruction."""
+        head = next((x for x in reversed(self.heads.values()) if self.index in x.span), None)
+        if head is None:
+            return None if self.pending or self.returns else self.around
+        is_skipped = head.came_back or any(target in head.span for target in self.pending)
+        return None if is_skipped else head.counted
+
+    def do_for_iter(self, _: int) -> None:
+        code, cursor, target = self.cx.code, self._cursor, self.instruction.target
+        assert target is not None
+        head, at, self._falls = self.heads.get(self.index), cursor.position, False
+        body, code.block = code.fork(at < (head.limit if head else cursor.series.length))
+        if head and head.outer:
+            code.block, done = code.fork(at < cursor.series.length, is_rare=True)
+            values = [*self.slots, *self.stack]
+            self._jump(head.outer.block, [(head.outer.places[n], values[n]) for n in head.varying])
+            code.block = done
+        self.stack.pop()
+        self._go(target, Made(finished, (cursor,)) if cursor.series is self.given else NONE)
+        code.block = body
+        try:
+            self.stack += [replace(cursor, position=plus(at, ONE)), cursor.series.item(at)]
+        except (GraphBreak, AlwaysSpecial) as error:
+            raise Refused(str(error)) from error
+        self._go(self.index + 1)
+
+    def do_pop(self, _: None) -> None:
+        if isinstance(x := self.stack[-1], Cursor) and x.series is self.given:
+            self.cx.code.block.end = self.cx.exit(self.here(), Reason.LEFT)
+            raise _Ended
+        self.stack.pop()
+
+    def do_jump(self, _: None) -> None:
+        assert self.instruction.target is not None
+        self._falls = False
+        self._go(self.instruction.target)
+
+    def do_branch(self, step: Branch) -> None:
+        cx, target = self.cx, self.instruction.target
+        assert target is not None
+        test = (calls.is_none if step.on_none else calls.truth)(cx.read(self.stack[-1]))
+        taken = test if step.when else ~test
+        self._settle()
+        stack, self._falls = self.stack, False
+        ways = [(self.index + 1, stack[:-1]), (target, stack if step.keeps else stack[:-1])]
+        if taken in (TRUE, FALSE):
+            ways, blocks = [ways[taken is TRUE]], [cx.code.block]
+        else:
+            blocks = list(cx.code.fork(taken)[::-1])
+        for cx.code.block, (index, self.stack) in zip(blocks, ways):
+            self._go(index)
+
+    def do_return(self, _: None) -> None:
+        if not self.callers:
+            raise GraphBreak("the function returns")
+        self._settle()
+        self.returns.append(self._edge()._replace(places=[self.stack[-1]]))
+        self._falls = False
+
+    def do_load(self, slot: int) -> None:
+        super().do_load(slot)
+        if isinstance(x := self.stack[-1], Number) and any(y.kind is Unbound for y in x.options):
+            if len(x.options) == 1:
+                raise AlwaysSpecial
+            self.cx.require(~next(y.when for y in x.options if y.kind is Unbound))
+            self.stack[-1] = either(y for y in x.options if y.kind is not Unbound)
+
+    def _kept(self, x: Variable) -> Variable:
+        if isinstance(x, Series) and x.is_iterator:
+            raise GraphBreak("an iterator is kept")
+        return arrays.forced(self.cx, x)
+
+    def do_store(self, slot: int) -> None:
+        self.slots[slot] = self._kept(self.stack.pop())
+
+    def do_copy(self, depth: int) -> None:
+        self.stack[-depth] = self._kept(self.stack[-depth])
+        super().do_copy(depth)
+
+    def do_apply(self, step: Apply) -> None:
+        cx = self.cx
+        if step.function is primitives.build_tuple:
+            self.stack.append(TupleVariable(tuple(map(self._kept, self._pop(step.pops)))))
+            return
+        if (handler := calls.FUNCTIONS.get(step.function)) is None:
+            raise GraphBreak(f"{step.function.__name__} is not modelled here")
+        operands = [
+            literal(x.value) if isinstance(x, Literal) else cx.read(self.stack[x])
+            for x in step.operands
+        ]
+        self._pop(step.pops)
+        if step.results == 0 or step.function in IN_PLACE:
+            self._settle()
+        result = handler(cx, *operands)
+        results = [result] if step.results is None else list(getattr(result, "items", ()))
+        if step.null is not None:
+            results.insert(step.null, NULL)
+        self.stack += results
+
+    def do_call(self, step: Call) -> None:
+        cx = self.cx
+        callee, args, kwargs = split_call(step, self._pop(step.arguments + 2))
+        callee = cx.read(callee)
+        if step.starred or getattr(callee, "value", None) is iter:
+            raise GraphBreak("this call is not modelled here")
+        if handler := calls.handler_of(callee):
+            if "out" in kwargs or (isinstance(callee, Made) and callee.parts[1].value == "fill"):  # type: ignore[attr-defined]
+                self._settle()
+            named = {name: cx.read(x) for name, x in kwargs.items()}
+            self.stack.append(handler(cx, *map(cx.read, args), **named))
+            return
+        is_method = isinstance(callee, MethodVariable) and not isinstance(callee.function, str)
+        if not is_method and type(getattr(callee, "value", None)) is not FunctionType:
+            raise GraphBreak(f"a call of {describe(callee)}")
+        self._settle()
+        self.graph.walker, named = self, {name: self._kept(x) for name, x in kwargs.items()}
+        result = python_calls.call(self.graph, callee, list(map(self._kept, args)), named)
+        if isinstance(result, GeneratorVariable):
+            raise GraphBreak("a generator is made")
+        self.stack.append(result)
+
+    def inline(self, function: FunctionVariable, values: Sequence[Variable]) -> Variable:
+        cx, code, callers = self.cx, function.code, self.here().frames
+        is_recursive = any(at.listing.code is code for at in callers) or len(callers) > MAX_DEPTH
+        if is_recursive or code.co_cellvars or code.co_flags & inspect.CO_VARKEYWORDS:
+            raise GraphBreak(f"{code.co_name} is not inlined here")
+        callee = Walker(cx, function, values, callers)
+        callee.index = callee.listing.first
+        callee.run()
+        if not callee.returns:
+            raise _Ended
+        return self._returned(callee.returns)
+
+    def _returned(self, edges: list[Edge]) -> Variable:
+        """The paths out of a callee meet at the instruction after the call."""
+        places = [*self.slots, *self.stack]
+        self.index += 1
+        self._arrive([x._replace(places=places + x.places) for x in edges], -1)
+        self.index -= 1
+        return self.stack.pop()

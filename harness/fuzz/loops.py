@@ -1,0 +1,103 @@
+"""Random loops under `jit`, against plain Python: types, bits, effects and exceptions."""
+
+import linecache
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from opgauge.compiler.runtime import get_target
+from opgauge.compiler.tracer import Explanation
+from opgauge.compiler.tracer.dispatch import kernels
+from opgauge.compiler.tracer.dispatch.api import wrap
+from opgauge.harness.fuzz.trials import Outcome, outcome_of
+from opgauge.harness.oracle.python_state import Numbers, Walk
+from opgauge.harness.programs.random_loops import LoopProgram, random_loop_program
+
+CALLS = 6
+_FILE = "<fuzzed loop>"
+_TEMPLATE = '''\
+"""Found by `opgauge fuzz`. Run it with pytest or python."""
+
+from opgauge.harness.fuzz.loops import check_loops
+
+{source}
+
+def test_reproducer():
+    check_loops(function, arguments, {target!r})
+
+
+if __name__ == "__main__":
+    test_reproducer()
+'''
+
+
+def load(program: LoopProgram) -> tuple[Callable[..., Any], Callable[[int], Any]]:
+    """The function, and the one that makes its arguments."""
+    module = dict[str, Any](__name__="fuzzed")
+    linecache.cache[_FILE] = (0, None, program.source.splitlines(keepends=True), _FILE)
+    exec(compile(program.source, _FILE, "exec"), module)
+    return module["function"], module["arguments"]
+
+
+def check_loops(
+    function: Callable[..., Any], arguments: Callable[[int], Any], target: str
+) -> Explanation:
+    """Several calls, with other sizes and data. Graphs run in NumPy, so they round as it does."""
+    report, reference = Explanation(get_target(target)), get_target("reference")
+    compiled = wrap(
+        function,
+        report.target,
+        thorough=True,
+        watch=report.note,
+        build=lambda kernel, _, passes: kernels.build(kernel, reference, passes),
+    )
+    for call in range(CALLS):
+        wanted, got = (_observed(each, arguments(call)) for each in (function, compiled))
+        for label in wanted | got:
+            if (x := got.get(label)) != (y := wanted.get(label)):
+                raise AssertionError(f"in call {call + 1}, {label} is {x!s:.999}, not {y!s:.999}")
+    return report
+
+
+def _observed(function: Callable[..., Any], arguments: Any) -> dict[str, Any]:
+    result, raised = None, None
+    try:
+        with np.errstate(all="ignore"):
+            result = function(*arguments)
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        raised = repr(error), {x.name: x.lineno for x in frames if "opgauge" not in x.filename}
+    leaves = Walk({"arguments": arguments, "result": result}, "").leaves
+    # The shortest text of a float tells all its bits apart, but for those of a NaN.
+    return {"the exception": raised} | {
+        label: (x.facts, repr(np.asarray(x.data).tolist())) if isinstance(x, Numbers) else x
+        for label, x in leaves.items()
+    }
+
+
+def _smaller(program: LoopProgram) -> Iterator[LoopProgram]:
+    """Without one statement. The counter of a `while` stays, so that the loop still ends."""
+    body = program.body
+    indents = [len(line) - len(line.lstrip()) for line in body]
+    for start in range(1, len(body) - 1):
+        end = next(n for n in range(start + 1, len(body)) if indents[n] <= indents[start])
+        if not any(x.lstrip().startswith("while") for x in body[start - 2 : start]):
+            yield replace(program, body=(*body[:start], *body[end:]))
+
+
+def try_loops(seed: int, target: str, max_statements: int) -> Outcome:
+    def run(program: LoopProgram) -> Outcome:
+        return outcome_of(lambda: check_loops(*load(program), target))
+
+    program = random_loop_program(seed, max_statements)
+    if (found := run(program)).state != "failed":
+        return found
+    while smaller := next((x for x in _smaller(program) if run(x).cause == found.cause), None):
+        program = smaller
+    code = "\n".join(program.body)
+    source = _TEMPLATE.format(source=program.source, target=target)
+    cause = f"{found.cause} from a loop on {target}, with {code}"
+    return Outcome("failed", cause, run(program).message or found.message, source)

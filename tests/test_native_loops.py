@@ -1,0 +1,202 @@
+"""Loops that run as native code, and every way out of them."""
+
+import math
+import os
+import signal
+import threading
+import time
+import traceback
+
+import numpy as np
+import pytest
+
+from corpus.programs import PROGRAMS, elements, slices
+from opgauge import check_trace, explain, jit
+from opgauge.compiler.runtime import get_target
+from opgauge.compiler.tracer import Explanation
+from opgauge.compiler.tracer.dispatch.api import wrap
+from opgauge.harness.fuzz import loops
+from opgauge.harness.programs.random_loops import random_loop_program
+
+SEEDS = int(os.environ.get("OPGAUGE_TRACER_SEEDS", "25"))
+GO_ON = True
+
+
+def watched(function):
+    report = Explanation(get_target("cpu"))
+    return wrap(function, report.target, watch=report.note), report
+
+
+def check(function, *args, **options):
+    report = check_trace(function, *args, target="cpu", rollback=False, **options)
+    assert report.loops
+    return report
+
+
+def test_random_loops_are_exactly_python():
+    programs = map(random_loop_program, range(SEEDS))
+    reports = [loops.check_loops(*loops.load(program), "cpu") for program in programs]
+    assert sum(bool(report.loops) for report in reports) > 0.7 * SEEDS
+
+
+def test_the_numba_target_prints_the_same_loops():
+    def function(x):
+        for i in range(len(x)):
+            x[i] += np.sin(x[: i + 1].max()) ** 2
+
+    pytest.importorskip("numba")
+    report = check_trace(function, np.arange(20.0), target="numba", rollback=False)
+    assert "def task0(" in report.loops[0].source
+
+
+def test_one_compiled_loop_serves_every_size():
+    compiled, report = watched(slices.crout)
+    for n in range(20, 60, 3):
+        got, wanted = (np.eye(n) * n + np.arange(n) % 3 for _ in range(2))
+        compiled(got), slices.crout(wanted)
+        np.testing.assert_allclose(got, wanted, atol=1e-12)
+    assert len(report.loops) == 1 and not report.finished_in_python
+
+
+def test_a_branch_on_data_in_a_loop_is_allowed_in_a_full_graph():
+    table, keys = np.arange(40.0), np.array([3.5, 17.0, 99.0])
+    assert jit(elements.binary_search, fullgraph=True)(table, keys).tolist() == [4, 17, 40]
+
+
+def test_an_int_outgrows_64_bits():
+    def factorials(out):
+        product = 1
+        for i in range(1, len(out)):
+            product *= i
+            out[i] = product % 1009
+        return product
+
+    check(factorials, np.zeros(40, np.int16))
+    assert jit(factorials)(np.zeros(40, np.int16)) == math.factorial(39)
+
+
+@pytest.mark.parametrize("data", [np.zeros(20, np.float32), np.arange(20, dtype=np.int8)])
+def test_a_variable_keeps_the_type_that_python_gives_it(data):
+    def best(x):
+        found = 0
+        for value in x:
+            found = max(found, value * 5)
+        return found
+
+    check(best, data)
+
+
+def test_a_square_is_the_c_librarys():
+    def squares(x):
+        for i in range(len(x)):
+            x[i] = x[i] ** 2
+
+    x = np.random.default_rng(0).normal(size=30_000) * 10
+    wanted = [value**2 for value in x.tolist()]
+    jit(squares)(x)
+    assert x.tolist() == wanted
+
+
+def halve(x, i):
+    x[i] += 1
+    return 1 // int(x[i])
+
+
+def test_an_exception_in_a_helper_has_both_lines_and_the_writes_before_it():
+    def function(x):
+        for i in range(len(x)):
+            x[i] += halve(x, i)
+
+    outcomes = []
+    for version in (function, jit(function)):
+        x = np.arange(30) - 21
+        with pytest.raises(ZeroDivisionError) as caught:
+            version(x)
+        frames = traceback.extract_tb(caught.tb)[1:]
+        outcomes.append(
+            (x.tolist(), [(f.name, f.lineno) for f in frames if f.filename == __file__])
+        )
+    assert outcomes[0] == outcomes[1]
+
+
+def test_a_rare_statement_that_is_not_modelled_leaves_and_comes_back():
+    def function(x, log):
+        for i in range(len(x)):
+            x[i] = x[i - 1] + i
+            if i % 40 == 39:
+                log.append(i)
+
+    report = check(function, np.zeros(100, int), [])
+    assert sum(count for segment, count in report.runs.items() if segment.loop) >= 3
+
+
+def test_an_iterator_that_others_hold_is_moved_on():
+    def function(x, first, second):
+        for i, j in zip(first, second):
+            if x[i] > j:
+                break
+        return [*first], [*second]
+
+    for x in (np.zeros(50), np.arange(50) * 2 - 20):
+        compiled, report = watched(function)
+        runs = [f(x, iter(range(50)), iter(range(30))) for f in (function, compiled)]
+        assert runs[0] == runs[1] and report.loops
+
+
+def test_an_assignment_between_crossing_views_is_numpys():
+    def function(m):
+        for i in range(len(m)):
+            m[i] = m[:, i // 2]
+
+    check(function, np.arange(400).reshape(20, 20))
+
+
+def test_large_arrays_stay_with_graphs():
+    function = PROGRAMS["heat"][0]
+    compiled, report = watched(function)
+    compiled(np.ones((10, 10)), 20)
+    assert report.loops and not report.graphs
+    compiled(np.ones((300, 300)), 20)
+    assert report.graphs
+    assert not explain(function, np.ones((300, 300)), 20).loops
+
+
+def test_an_interrupt_comes_between_two_passes():
+    def count(x, n):
+        done = 0
+        try:
+            for i in range(n):
+                x[i % 7] += 1
+                done += 1
+        except KeyboardInterrupt:
+            return done
+
+    def interrupt(*_):
+        if x.any():
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            raise KeyboardInterrupt
+
+    x, before = np.zeros(7, int), signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
+    try:
+        assert jit(count)(x, 10**15) == x.sum() > 0
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def test_a_loop_sees_what_another_thread_changes():
+    def wait(x):
+        while GO_ON:
+            x[0] += 1
+
+    def stop():
+        global GO_ON
+        while not x[0]:
+            time.sleep(0.001)
+        GO_ON = False
+
+    x, (compiled, report) = np.zeros(1), watched(wait)
+    (thread := threading.Thread(target=stop)).start()
+    compiled(x)
+    thread.join()
+    assert report.loops
