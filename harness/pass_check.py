@@ -299,7 +299,7 @@ class _Check:
             self.record.update(_sizes(run))
         try:
             failure = self.on_data(run)
-            if failure is None and self.effects:
+            if self.effects and (failure is None or (failure.note and not run.fault)):
                 self.effects.check(self.graph, run)
         except AssertionError as error:
             self.record.update(before=str(run.before), after=run.text)

@@ -20,6 +20,8 @@ OPS: dict[str, "Op"] = {}
 # Other spellings, for those who write graphs. A node always carries the op's own name.
 ALIASES: dict[str, "Op"] = {}
 _UFUNCS = [(key, item) for key, item in vars(np).items() if type(item) is np.ufunc]
+# Each is named for a prefix of op names, and is a function that defines the op of a given name.
+ENTRY_POINTS = "opgauge.ops"
 AnyOp = TypeVar("AnyOp", bound="Op")
 
 
@@ -297,6 +299,11 @@ def get_op(name: str) -> Op:
     if name not in OPS and name.startswith("onnx."):
         # These are defined on first use, so that nobody else pays for them.
         importlib.import_module("opgauge.compiler.ops.onnx").lookup(name)
+    elif name not in OPS and "." in name:
+        from importlib.metadata import entry_points  # slow to import, and rarely needed
+
+        for entry in entry_points(group=ENTRY_POINTS, name=name.partition(".")[0]):
+            entry.load()(name)
     op = OPS.get(name) or ALIASES.get(name)
     if op is None:
         raise unknown("op", name, [*OPS, *ALIASES])

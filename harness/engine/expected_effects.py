@@ -68,8 +68,9 @@ class Effects:
         if diff is not None and run.changed and run.foreign and not any(run.counts):
             raise OpgaugeError(f"the ops that {label} works on cannot be counted; drop pass_diff")
         if isinstance(diff, Mapping):
-            foreign = bool(run.subject.bridge) or run.after is None
-            if by_op != {op if foreign else get_op(op).name: n for op, n in diff.items() if n}:
+            bridge = run.subject.bridge or (run.foreign[-1].bridge if run.after is None else None)
+            name = bridge.op_name if bridge else lambda op: get_op(op).name
+            if by_op != {name(op): n for op, n in diff.items() if n}:
                 raise AssertionError(f"{label} removed {by_op}, but pass_diff is {dict(diff)}")
         elif diff is not None and diff != sum(by_op.values()):
             old, new = (counts.total() for counts in run.counts)

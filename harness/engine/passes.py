@@ -21,7 +21,6 @@ from opgauge.compiler.passes import Pass, apply_passes
 from opgauge.compiler.patterns import recording
 from opgauge.compiler.runtime import Target
 from opgauge.errors import (
-    OpgaugeError,
     PassCrash,
     PassError,
     PassHang,
@@ -42,7 +41,7 @@ from opgauge.harness.engine.subject import (
     Tolerance,
 )
 from opgauge.harness.isolation.cpu_limit import VARIABLE, OutOfTime, allowed_seconds, within
-from opgauge.harness.oracle import Expectation
+from opgauge.harness.oracle import Expectation, Inconclusive, Verdict
 from opgauge.harness.outside.bridge import Bridge, Evidence, ForeignPass
 from opgauge.harness.pass_sources import spelling, target_spelling
 from opgauge.harness.programs.feedback import Watcher, collected, collecting, is_installed
@@ -119,7 +118,7 @@ class Passes(Subject):
 
     def after_base(self, graph: Graph, *, check: bool = False) -> Graph:
         stage: Stage = Native(graph)
-        for item in self.base:
+        for item in (*self.base, *getattr(self.tested[0], "dialect", ())):
             stage = _advanced(stage, item, check)
         return stage.graph
 
@@ -186,7 +185,8 @@ class Passes(Subject):
             raise RefusedData("the result is undefined")
         known: dict[Value, Array] = {}  # so that the ops which a pass left alone run only once
         try:
-            expected = evaluate_values(run.before, feeds, known)
+            observed = self._observed(run, feeds)
+            expected = observed or evaluate_values(run.before, feeds, known)
         except DATA_ERRORS as error:
             raise RefusedData(error) from None
         if run.fault:  # only now is the graph known to be a program that means something
@@ -210,14 +210,45 @@ class Passes(Subject):
             )
         # Most rewrites change no bit, and then there is nothing for the oracle to weigh.
         if all(a.tobytes() == b.tobytes() for a, b in zip(expected, actual)):
-            return Judgement()
-        expectation, tolerance = Expectation(run.before, feeds), run.tolerance
+            judgement = Judgement()
+        else:
+            judgement = Judgement.of(self._weighed(run, feeds, actual, observed))
+        if isinstance(stage := run.result, Foreign) and not judgement.fault:
+            alias = stage.bridge.new_alias(stage.runner)
+            return Judgement(Fault(subject.ALIASED, alias)) if alias else judgement
+        return judgement
+
+    def _observed(self, run: PassRun, feeds: Sequence[Array]) -> Sequence[Array] | None:
+        bridges = [item.bridge for item in self.foreign]
+        if self.bridge and all(each == self.bridge for each in bridges):
+            return self.bridge.observe(run.before, feeds)
+        if any(each.meaning(run.before) is not run.before for each in bridges):
+            raise UnsupportedError("only passes of its own format can take a program that writes")
+        return None
+
+    def _weighed(
+        self,
+        run: PassRun,
+        feeds: Sequence[Array],
+        actual: Sequence[Array],
+        observed: Sequence[Array] | None,
+    ) -> Verdict:
+        tolerance = run.tolerance
+        if observed and self.bridge:
+            try:
+                expectation = Expectation(self.bridge.meaning(run.before), feeds)
+            except DATA_ERRORS as error:
+                raise RefusedData(error) from None
+            if not tolerance.computed.judge(expectation, observed).ok:
+                raise Inconclusive("inconclusive: the program's own result is not within its bound")
+            return tolerance.judge(expectation, actual, observed)
+        expectation = Expectation(run.before, feeds)
         # A target's exp and sums are not NumPy's to the bit, so it is measured from itself.
         against = run.unchanged(*feeds) if self.target and tolerance.is_explicit else None
         verdict = tolerance.judge(expectation, actual, against)
         if verdict.ok and self.target and tolerance.all_equal:
             verdict = tolerance.computed.judge(expectation, actual)
-        return Judgement.of(verdict)
+        return verdict
 
     def unstable(self, run: PassRun) -> Fault | None:
         again = self.run(run.before)
@@ -277,6 +308,8 @@ class Passes(Subject):
     def is_note(self, run: Run, feeds: Sequence[Array], fault: Fault) -> bool:
         blamed, data = self.tested[-1], feeds if fault.kind == subject.WRONG_VALUES else None
         lenient = isinstance(blamed, ForeignPass) and not blamed.strict
+        if fault.kind == subject.ALIASED:
+            return lenient
         return lenient and self.foreign[-1].bridge.is_corner(run.before, data)
 
     def signs(self, run: Run) -> Iterable[str]:
@@ -312,8 +345,9 @@ class Passes(Subject):
     def script(self, run: Run, feeds: Sequence[Array], folder: Path) -> Path | None:
         if not self.bridge or any(item.bridge != self.bridge for item in self.foreign):
             return None
-        expected, actual = evaluate_values(run.before, feeds, {}), None
-        with suppress(OpgaugeError, AssertionError):
+        expected = self.bridge.observe(run.before, feeds) or evaluate_values(run.before, feeds, {})
+        actual = None
+        with suppress(Exception):  # that may be the fault
             actual = run(*feeds)
         passes = () if isinstance(run, PassRun) and run.is_baseline else self.foreign
         return self.bridge.reproducer(Evidence(passes, run.before, feeds, expected, actual), folder)

@@ -25,6 +25,7 @@ WRONG_VALUES, WRONG_TYPE, WRONG_GRADIENT = (
 CRASH, INVALID, DOES_NOT_RUN = "a crash", "an invalid graph", "a graph that does not run"
 RENAMED, REPEATED, UNSTABLE = "changed inputs", "repeated work", "an unrepeatable result"
 ENDLESS, TOO_SLOW = "endless rewriting", "a hang"
+ALIASED = "shared memory"
 MISBEHAVES = "a broken promise"  # such as leaving its inputs alone, or refusing a bad index
 
 

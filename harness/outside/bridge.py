@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -80,6 +80,26 @@ class Bridge(ABC, Generic[Model]):
         """What `pass_diff` counts."""
         return Counter()
 
+    def op_name(self, spelling: Any) -> str:
+        """What `op_counts` calls the op that a key of `pass_diff` names."""
+        return str(spelling)
+
+    def observe(self, graph: Graph, feeds: Sequence[Array]) -> Sequence[Array] | None:
+        """What the format itself gives for the graph, if that and not our reference defines it.
+
+        It may go on past the outputs, with inputs that the model writes to. Raises IndexError for
+        data that has no result.
+        """
+        return None
+
+    def meaning(self, graph: Graph) -> Graph:
+        """A graph that gives, op by op, all that `observe` does. The oracle bounds this one."""
+        return graph
+
+    def new_alias(self, runner: Runner) -> str | None:
+        """Says what the last call's outputs share memory with, where the original's do not."""
+        return None
+
     def accepts(self, graph: Graph) -> bool:
         """Whether a neighbour is valid in this format, so that a pass must answer for it."""
         try:
@@ -112,6 +132,10 @@ class Bridge(ABC, Generic[Model]):
     def cause(self, graph: Graph) -> Iterable[str]:
         """What tells this shrunk program's fault from others of the same pass."""
         return graph.op_counts().keys() - {"constant"}
+
+    def corpus(self) -> Mapping[str, Graph]:
+        """Happy paths, for a check with no program."""
+        raise OpgaugeError(f"no models ship for {self.name}; give a FILE")
 
     def reproducer(self, evidence: Evidence, folder: Path) -> Path | None:
         """Writes a script that fails for as long as the fault is there, and needs no opgauge.
@@ -159,6 +183,8 @@ class ForeignPass(Pass):
     function: Callable[[Any], Any]
     apply: Callable[[Any], Any] = field(repr=False)
     strict: bool = False
+    # These bring a program into the form that the pass expects, as base passes would.
+    dialect: tuple[Pass, ...] = ()
 
 
 def check_timeout(timeout: float) -> None:
