@@ -24,7 +24,7 @@ def as_graph(program: Any, inputs: Feeds | None) -> Graph:
     if importer := formats.importer_of(program):
         return importer(program, inputs)
     if not callable(program):
-        kinds = f"a Graph, a NumPy function or {formats.KINDS}"
+        kinds = f"a Graph, a NumPy function, {formats.KINDS}"
         raise OpgaugeError(f"a program must be {kinds}, not a {type(program).__name__}")
     from opgauge.compiler.tracer import trace
 
@@ -33,7 +33,9 @@ def as_graph(program: Any, inputs: Feeds | None) -> Graph:
 
 def load_program(program: Any, inputs: Feeds | None) -> tuple[Graph, list[Array]]:
     """The program as a graph, and data for each of its inputs."""
-    graph = as_graph(program, inputs)
+    if found := formats.traced(program, inputs):
+        return found
+    graph = as_graph(program, inputs := formats.plain(inputs))
     if callable(program):
         # Any other argument is a constant of the traced graph.
         inputs = [x for x in _arguments(program, inputs) if isinstance(x, np.ndarray | np.generic)]

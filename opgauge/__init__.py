@@ -53,6 +53,9 @@ if TYPE_CHECKING:
     from opgauge.harness.outside.foreign import foreign_pass as foreign_pass
     from opgauge.harness.outside.foreign import foreign_target as foreign_target
     from opgauge.harness.outside.onnx.bridge import onnx_pass as onnx_pass
+    from opgauge.harness.outside.torch import from_torch as from_torch
+    from opgauge.harness.outside.torch import to_torch as to_torch
+    from opgauge.harness.outside.torch import torch_pass as torch_pass
     from opgauge.harness.pass_check import check_pass as check_pass
     from opgauge.harness.pass_check import replay as replay
     from opgauge.harness.pass_sources import load_pass as load_pass
@@ -82,6 +85,7 @@ _MODULES = {
     "compiler.schedule": ["IRSchedule", "ScheduleBlockGraph", "lower"],
     "compiler.onnx": ["from_onnx", "to_onnx"],
     "harness.outside.onnx.bridge": ["onnx_pass"],
+    "harness.outside.torch": ["from_torch", "to_torch", "torch_pass"],
     "compiler.ops.grad": ["grad"],
     "compiler.tracer": ["explain", "jit", "trace"],
     "harness.trace_check": ["TraceTest", "check_trace"],

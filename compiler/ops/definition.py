@@ -56,6 +56,7 @@ class Op:
     family: str | None = None  # ops of one family take the same operands and attributes
     library: str | None = None  # who runs it when it is a library call
     costly = False  # a rewrite must not compute it twice unasked
+    writes = False  # in its own format it changes an operand, so it counts with no reader too
     random = False  # it draws numbers, from the seed among its attributes
     is_view = False  # `reference` returns a view, so a library call can read it with no copy
     numerics: Numerics | None = None  # if left out, the checker reads `decompose`, or probes

@@ -1,15 +1,17 @@
 """Telling which format a program or a file is in. A format's package loads only when it is met."""
 
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from opgauge.compiler.ir import Graph
+from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ops.reference import Feeds
 from opgauge.errors import unknown
 from opgauge.harness.outside.bridge import Bridge
 
-KINDS = "an ONNX model"
+KINDS = "an ONNX model or a PyTorch program"
 _BLANK = b" \t\r\n\xef\xbb\xbf"
 
 
@@ -19,6 +21,37 @@ def importer_of(program: Any) -> Callable[[Any, Feeds | None], Graph] | None:
 
         return from_onnx
     return None
+
+
+def traced(program: Any, inputs: Any) -> tuple[Graph, list[Array]] | None:
+    """The graph and the data of a program that takes a format's own tensors, or else None."""
+    is_file = isinstance(program, str | os.PathLike) and Path(program).suffix == ".pt2"
+    if is_file or (not isinstance(program, Graph) and _has_torch(program, inputs)):
+        from opgauge.harness.outside.torch import require_torch
+
+        require_torch()
+        from opgauge.harness.outside.torch.importer import load
+
+        return load(program, inputs)
+    return None
+
+
+def plain(data: Any) -> Any:
+    """Inputs or results, with arrays in the place of a format's tensors."""
+    if not _has_torch(data):
+        return data
+    import torch
+
+    from opgauge.harness.outside.torch.tensors import to_array
+
+    return torch.utils._pytree.tree_map_only(torch.Tensor, to_array, data)
+
+
+def _has_torch(*items: Any) -> bool:
+    if (torch := sys.modules.get("torch")) is None:
+        return False
+    kinds = torch.Tensor, torch.nn.Module, torch.export.ExportedProgram
+    return any(isinstance(x, kinds) for x in torch.utils._pytree.tree_leaves(items))
 
 
 def is_onnx_file(path: Path) -> bool:

@@ -198,7 +198,8 @@ class Draft:
 
     def pruned(self, keep: Iterable[str] = ()) -> Draft:
         """Without the steps and inputs that no output needs, nor any value in `keep`."""
-        live = self.upstream((*self.outputs, *keep))
+        writes = (step.name for step in self.steps if step.op in OPS and step.definition.writes)
+        live = self.upstream((*self.outputs, *keep, *writes))
         return self.replace(
             inputs={name: kind for name, kind in self.inputs.items() if name in live},
             steps=tuple(step for step in self.steps if not live.isdisjoint(step.results)),

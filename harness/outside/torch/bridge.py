@@ -1,0 +1,107 @@
+"""PyTorch as a format whose passes can be checked."""
+
+import operator
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir.types import U16, U32, U64
+from opgauge.errors import OpgaugeError
+from opgauge.harness.outside.bridge import Bridge, Evidence, Runner
+from opgauge.harness.outside.torch import importer, ops, tensors
+from opgauge.harness.outside.torch.edits import PROPOSERS
+from opgauge.harness.outside.torch.lowering import in_aten
+from opgauge.harness.outside.torch.model import ORDERS, REREAD, TRACED_AT, Model, order_in
+from opgauge.harness.outside.torch.reproducer import write_reproducer
+from opgauge.harness.outside.torch.running import Original, Rewritten
+
+# How many graphs keep their export. One check asks for the same few again and again.
+KEPT = 4
+
+
+class TorchBridge(Bridge[Model]):
+    name = "PyTorch"
+    freedoms = frozenset({"reassociate", "contract", "signed_zeros", "subnormals"})
+    proposers = PROPOSERS
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[Graph, Original]] = []
+
+    def original(self, graph: Graph) -> Original:
+        found = next((made for source, made in self._kept if source is graph), None)
+        if found is None:
+            self._kept = [(graph, found := Original(in_aten(graph))), *self._kept[: KEPT - 1]]
+        return found
+
+    def export(self, graph: Graph) -> Model:
+        return self.original(graph).model
+
+    def load(self, model: Model, graph: Graph) -> Rewritten:
+        return Rewritten(model, self.original(graph))
+
+    def read(self, model: Model, graph: Graph) -> Graph:
+        fakes = [tensors.fake(x.type, order_in(graph, x)) for x in graph.inputs]
+        module = model.module
+        module = module if importer.is_aten(module) else importer.traced(module, fakes)
+        names = [graph.names[value] for value in graph.inputs]
+        found = importer.read_module(module, fakes, names, graph.name)
+        kept = {key: item for key, item in graph.attrs.items() if key != ORDERS}
+        return found.with_attrs(**kept)
+
+    def observe(self, graph: Graph, feeds: Sequence[Array]) -> list[Array]:
+        return self.original(graph)(feeds)
+
+    def meaning(self, graph: Graph) -> Graph:
+        original = self.original(graph)
+        return original.meaning if original.graph is graph else graph
+
+    def new_alias(self, runner: Runner) -> str | None:
+        return runner.new_alias() if isinstance(runner, Rewritten) else None
+
+    def text(self, model: Model) -> str:
+        return model.source.replace("torch.ops.", "")
+
+    def key(self, model: Model) -> Hashable:
+        return model.key
+
+    def op_counts(self, model: Model) -> Counter[str]:
+        calls = (x.target for x in model.graph.nodes if x.op.startswith("call"))
+        targets = (target for target in calls if target is not operator.getitem)
+        return Counter(getattr(x, "_opname", None) or getattr(x, "__name__", x) for x in targets)
+
+    def op_name(self, spelling: object) -> str:
+        """`add`, for `aten.add.Tensor` and its like."""
+        parts = str(spelling).removeprefix("torch.").removeprefix("ops.").split(".")
+        return parts[len(parts) > 1]
+
+    def accepts(self, graph: Graph) -> bool:
+        """Few kernels take the wider unsigned integers, so no pass is asked to."""
+        if any(value.dtype in (U16, U32, U64) for value in graph.users):
+            return False
+        try:
+            self.export(graph)
+        except OpgaugeError:
+            return False
+        return not self.original(graph).writes_constants
+
+    def is_corner(self, graph: Graph, feeds: Sequence[Array] | None) -> bool:
+        """Many passes are only ever given fixed sizes."""
+        return bool(graph.attrs.get(TRACED_AT))
+
+    def ops(self) -> Sequence[str]:
+        return ops.vocabulary()
+
+    def cause(self, graph: Graph) -> Iterable[str]:
+        return {self.op_name(name) for name in super().cause(graph) if name != REREAD}
+
+    def corpus(self) -> Mapping[str, Graph]:
+        from opgauge.harness.outside.torch.corpus import graphs
+
+        return graphs()
+
+    def reproducer(self, evidence: Evidence, folder: Path) -> Path | None:
+        return write_reproducer(evidence, self.original(evidence.graph), folder)
+
+
+TORCH = TorchBridge()

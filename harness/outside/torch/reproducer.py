@@ -1,0 +1,184 @@
+"""A failure of a PyTorch pass as a script that needs only PyTorch."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import numpy as np
+import torch
+from torch._decomp import decomposition_table
+
+from opgauge.compiler.ir import Array
+from opgauge.compiler.ir.types import F64, NAMES, is_float
+from opgauge.harness.outside.bridge import Evidence
+from opgauge.harness.outside.standalone import definitions
+from opgauge.harness.outside.torch import calling, tensors
+from opgauge.harness.outside.torch.running import Order, Original
+
+SCRIPT = '''\
+"""Runs a program before and after {names}, on PyTorch {version}."""
+
+import sys
+from math import inf, nan
+from pathlib import Path
+
+import torch
+from torch import device
+from torch._inductor.virtualized import V
+from torch.fx.experimental.proxy_tensor import make_fx
+
+aten, prims = torch.ops.aten, torch.ops.prims
+{constants}
+
+{program}
+
+
+def inputs():
+    return [{inputs}]
+
+
+{definitions}
+
+torch.set_grad_enabled(False)
+module = make_fx(program, tracing_mode="{mode}", _allow_non_fake_inputs=True)(*{traced})
+values = [node.meta.get("val") for node in module.graph.nodes]
+with V.set_fake_mode(torch._guards.detect_fake_mode(values)):
+{calls}
+module.recompile()
+print(module.code)
+for _ in range(2):
+    old, new = inputs(), inputs()
+    torch.manual_seed(0)
+    expected = [*program(*old), *old]
+    torch.manual_seed(0)
+    actual = [*module(*new), *new]
+    torch.testing.assert_close(actual, expected, rtol={rtol:.1e}, atol=0, equal_nan=True)
+{more}print("The results agree.", file=sys.stderr)
+'''
+ALIASES = """\
+for side in (actual, expected):
+    side += module(*inputs()) if side is actual else program(*inputs())
+    side[:] = [[x.untyped_storage() is y.untyped_storage() for y in side] for x in side]
+assert all(a <= b for xs, ys in zip(actual, expected) for a, b in zip(xs, ys)), "shared memory"
+"""
+SIGNS = "assert all((x.signbit() == y.signbit())[x == 0].all() for x, y in zip(actual, expected))\n"
+LOOSEST = 1e-3
+# With more elements than this, the tensors go in a file beside the script.
+MAX_WRITTEN = 400
+
+
+def write_reproducer(evidence: Evidence, original: Original, folder: Path) -> Path | None:
+    """The script exits with an error for as long as the fault is there."""
+    passes, _, feeds, expected, actual = evidence
+    named: dict[str, Any] = {}
+    calls = []
+    for number, item in enumerate(passes, 1):
+        (how, (function,)), name = (item.function.func, item.function.args), f"pass_{number}"  # type: ignore[attr-defined]
+        owner = getattr(function, "__self__", None)
+        if isinstance(function, Mapping):
+            name = _table(_used(function, original), named)
+        elif owner is not None:
+            named[name], name = owner, f"{name}.{function.__name__}"
+        else:
+            named[name] = function
+        named[how.__name__] = how
+        calls.append(f"    module = {how.__name__}({name}, module)")
+    defined = definitions(named)
+    if "# fill in" in defined or re.search(r"\bopgauge\b.* import|import opgauge", defined):
+        return None
+    model, data = original.exporter.model, _Data()
+    held = {x.target: model.held(x.target) for x in model.graph.find_nodes(op="get_attr")}
+    constants = [
+        f"{key.upper()} = {data.source(tensors.to_array(x), tensors.order_of(x))}"
+        for key, x in held.items()
+    ]
+    program = re.sub(r"self\.(\w+)", lambda found: found[1].upper(), model.source)
+    program = re.sub(r"def forward\(self(, )?", "def program(", program).replace(
+        "torch.ops.aten", "aten"
+    )
+    pairs = [(a, b) for a, b in zip(expected, actual or ()) if a.shape == b.shape]
+    gap = max((_gap(a, b) for a, b in pairs), default=0.0)
+    same = bool(pairs) and not gap
+    fakes = calling.fakes_of(original.model) if original.model.sizes else []
+    hints = ([n if isinstance(n, int) else n.node.hint for n in x.shape] for x in fakes)
+    others = ", ".join(f"torch.empty({n}, dtype={x.dtype})" for n, x in zip(hints, fakes))
+    text = SCRIPT.format(
+        names=" and ".join(re.sub(r"\W+", " ", item.name).strip() for item in passes),
+        version=torch.__version__,
+        constants="".join(f"{line}\n" for line in constants),
+        program=program,
+        inputs="\n"
+        + indent("".join(f"{data.source(*x)},\n" for x in zip(feeds, original.orders)), " " * 8)
+        + "    ",
+        definitions=defined.strip(),
+        mode="symbolic" if fakes else "fake",
+        traced=f"[{others}]" if fakes else "inputs()",
+        calls="\n".join(calls) or "    pass",
+        rtol=min(LOOSEST, gap / 4 or LOOSEST),
+        more=(SIGNS if any(a.tobytes() != b.tobytes() for a, b in pairs) else ALIASES) * same,
+    )
+    if data.saved:
+        torch.save(data.saved, folder / "tensors.pt")
+    (script := folder / "reproduce.py").write_text(text, "utf-8")
+    return script
+
+
+class _Data:
+    def __init__(self) -> None:
+        self.saved: list[torch.Tensor] = []
+
+    def source(self, array: Array, order: Order) -> str:
+        if order is not None:
+            return (
+                f"{self.source(array.transpose(order), None)}.permute({np.argsort(order).tolist()})"
+            )
+        dtype = f"dtype=torch.{NAMES[array.dtype]}"
+        if array.size > MAX_WRITTEN:
+            self.saved.append(tensors.to_tensor(array))
+            return f'torch.load(Path(__file__).with_name("tensors.pt"))[{len(self.saved) - 1}]'
+        if not array.size:
+            return f"torch.empty({list(array.shape)}, {dtype})"
+        wide = array.astype(np.float32) if array.itemsize < 4 and is_float(array.dtype) else array
+        items = str(wide.astype(str).tolist()).replace("'", "")
+        return f"torch.tensor({items}, {dtype})"
+
+
+def _used(table: Mapping[Any, Any], original: Original) -> dict[Any, Any]:
+    """The entries that this program needs."""
+    used: dict[Any, Any] = {}
+
+    def noting(op: Any) -> Any:
+        return lambda *args, **kwargs: used.setdefault(op, table[op])(*args, **kwargs)
+
+    try:
+        with tensors.quietly():
+            calling.decomposed({op: noting(op) for op in table}, original.model.copy())
+    except Exception:  # that may be the fault
+        return used
+    return used
+
+
+def _table(table: Mapping[Any, Any], named: dict[str, Any]) -> str:
+    def entries() -> Iterator[str]:
+        inductor = sys.modules.get("torch._inductor.decomposition")
+        for op, function in table.items():
+            if decomposition_table.get(op) is function:
+                yield f"torch.ops.{op}: torch._decomp.decomposition_table[torch.ops.{op}]"
+            elif inductor and inductor.decompositions.get(op) is function:
+                named["inductor"] = inductor
+                yield f"torch.ops.{op}: inductor.decompositions[torch.ops.{op}]"
+            else:
+                named[name := f"decompose_{len(named)}"] = function
+                yield f"torch.ops.{op}: {name}"
+
+    return f"{{{', '.join(entries())}}}"
+
+
+def _gap(expected: Array, actual: Array) -> float:
+    a, b = expected.astype(F64), actual.astype(F64)
+    with np.errstate(all="ignore"):
+        gaps = np.where(np.isnan(a) != np.isnan(b), np.inf, abs(a - b) / abs(a))
+        return float(np.nan_to_num(gaps).max(initial=0))

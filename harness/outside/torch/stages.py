@@ -1,0 +1,62 @@
+"""PyTorch's own stages, as functions from module to module. They too use nothing but PyTorch."""
+
+import torch
+from torch import fx
+
+from opgauge.harness.outside.torch.calling import decomposed, fakes_of, retraced, views_as_reshapes
+from opgauge.harness.outside.torch.layers import on_layers
+
+_TABLES: dict[str, dict[object, object]] = {}  # filling one takes longer than using it
+
+
+def functional(module: fx.GraphModule) -> fx.GraphModule:
+    """With no op in place, but for a last `copy_` into each input that changes."""
+    schemas = [getattr(node.target, "_schema", None) for node in module.graph.nodes]
+    if not any(schema and schema.is_mutable for schema in schemas):
+        return module
+    return retraced(torch.func.functionalize(module), module)
+
+
+def core_decompositions(module: fx.GraphModule) -> fx.GraphModule:
+    if "core" not in _TABLES:
+        _TABLES["core"] = dict(torch._decomp.core_aten_decompositions().items())
+    return decomposed(_TABLES["core"], module)
+
+
+def inductor_decompositions(module: fx.GraphModule) -> fx.GraphModule:
+    from torch._inductor import decomposition, lowering  # noqa: F401  (the table relies on it)
+
+    with torch._dispatch.python.enable_python_dispatcher():
+        return decomposed(decomposition.select_decomp_table(), module)
+
+
+def inductor_dialect(module: fx.GraphModule) -> fx.GraphModule:
+    """What Inductor's passes, and patterns that are traced for it, expect."""
+    module = inductor_decompositions(functional(module))
+    module.graph.eliminate_dead_code()
+    return module
+
+
+def pre_grad(module: fx.GraphModule) -> fx.GraphModule:
+    from torch._inductor.fx_passes.pre_grad import pre_grad_passes
+
+    return on_layers(lambda layers: pre_grad_passes(layers, fakes_of(module)), module)
+
+
+def joint_graph(module: fx.GraphModule) -> fx.GraphModule:
+    from torch._inductor.fx_passes.joint_graph import joint_graph_passes
+
+    before = str(module.graph)
+    module = joint_graph_passes(module)
+    return module if str(module.graph) == before else views_as_reshapes(module)
+
+
+def post_grad_dialect(module: fx.GraphModule) -> fx.GraphModule:
+    return views_as_reshapes(inductor_dialect(module))
+
+
+def post_grad(module: fx.GraphModule) -> fx.GraphModule:
+    from torch._inductor.fx_passes.post_grad import post_grad_passes
+
+    post_grad_passes(module, is_inference=True)
+    return module
