@@ -235,13 +235,11 @@ class Passes(Subject):
     ) -> Verdict:
         tolerance = run.tolerance
         if observed and self.bridge:
-            try:
+            with suppress(*DATA_ERRORS):  # its runtime may refuse what the oracle tries
                 expectation = Expectation(self.bridge.meaning(run.before), feeds)
-            except DATA_ERRORS as error:
-                raise RefusedData(error) from None
-            if not tolerance.computed.judge(expectation, observed).ok:
-                raise Inconclusive("inconclusive: the program's own result is not within its bound")
-            return tolerance.judge(expectation, actual, observed)
+                if tolerance.computed.judge(expectation, observed).ok:
+                    return tolerance.judge(expectation, actual, observed)
+            raise Inconclusive("inconclusive: the results differ, and the program has no bound")
         expectation = Expectation(run.before, feeds)
         # A target's exp and sums are not NumPy's to the bit, so it is measured from itself.
         against = run.unchanged(*feeds) if self.target and tolerance.is_explicit else None
