@@ -14,7 +14,7 @@ from opgauge.harness.outside.torch.edits import PROPOSERS
 from opgauge.harness.outside.torch.lowering import in_aten
 from opgauge.harness.outside.torch.model import ORDERS, REREAD, TRACED_AT, Model, order_in
 from opgauge.harness.outside.torch.reproducer import write_reproducer
-from opgauge.harness.outside.torch.running import Original, Rewritten
+from opgauge.harness.outside.torch.running import Eager, Rewritten
 
 # How many graphs keep their export. One check asks for the same few again and again.
 KEPT = 4
@@ -26,19 +26,19 @@ class TorchBridge(Bridge[Model]):
     proposers = PROPOSERS
 
     def __init__(self) -> None:
-        self._kept: list[tuple[Graph, Original]] = []
+        self._kept: list[tuple[Graph, Eager]] = []
 
-    def original(self, graph: Graph) -> Original:
+    def eager(self, graph: Graph) -> Eager:
         found = next((made for source, made in self._kept if source is graph), None)
         if found is None:
-            self._kept = [(graph, found := Original(in_aten(graph))), *self._kept[: KEPT - 1]]
+            self._kept = [(graph, found := Eager(in_aten(graph))), *self._kept[: KEPT - 1]]
         return found
 
     def export(self, graph: Graph) -> Model:
-        return self.original(graph).model
+        return self.eager(graph).model
 
     def load(self, model: Model, graph: Graph) -> Rewritten:
-        return Rewritten(model, self.original(graph))
+        return Rewritten(model, self.eager(graph))
 
     def read(self, model: Model, graph: Graph) -> Graph:
         fakes = [tensors.fake(x.type, order_in(graph, x)) for x in graph.inputs]
@@ -50,10 +50,10 @@ class TorchBridge(Bridge[Model]):
         return found.with_attrs(**kept)
 
     def observe(self, graph: Graph, feeds: Sequence[Array]) -> list[Array]:
-        return self.original(graph)(feeds)
+        return self.eager(graph)(feeds)
 
     def meaning(self, graph: Graph) -> Graph:
-        original = self.original(graph)
+        original = self.eager(graph)
         return original.meaning if original.graph is graph else graph
 
     def new_alias(self, runner: Runner) -> str | None:
@@ -83,7 +83,7 @@ class TorchBridge(Bridge[Model]):
             self.export(graph)
         except OpgaugeError:
             return False
-        return not self.original(graph).writes_constants
+        return not self.eager(graph).writes_constants
 
     def is_corner(self, graph: Graph, feeds: Sequence[Array] | None) -> bool:
         """Many passes are only ever given fixed sizes."""
@@ -101,7 +101,7 @@ class TorchBridge(Bridge[Model]):
         return graphs()
 
     def reproducer(self, evidence: Evidence, folder: Path) -> Path | None:
-        return write_reproducer(evidence, self.original(evidence.graph), folder)
+        return write_reproducer(evidence, self.eager(evidence.graph), folder)
 
 
 TORCH = TorchBridge()

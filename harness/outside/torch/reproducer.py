@@ -16,7 +16,7 @@ from opgauge.compiler.ir.types import F64, NAMES, is_float
 from opgauge.harness.outside.bridge import Evidence
 from opgauge.harness.outside.standalone import definitions
 from opgauge.harness.outside.torch import calling, tensors
-from opgauge.harness.outside.torch.running import Order, Original
+from opgauge.harness.outside.torch.running import Eager, Order
 
 SCRIPT = '''\
 """Runs a program before and after {names}, on PyTorch {version}."""
@@ -70,7 +70,7 @@ LOOSEST = 1e-3
 MAX_WRITTEN = 400
 
 
-def write_reproducer(evidence: Evidence, original: Original, folder: Path) -> Path | None:
+def write_reproducer(evidence: Evidence, original: Eager, folder: Path) -> Path | None:
     """The script exits with an error for as long as the fault is there."""
     passes, _, feeds, expected, actual = evidence
     named: dict[str, Any] = {}
@@ -146,7 +146,7 @@ class _Data:
         return f"torch.tensor({items}, {dtype})"
 
 
-def _used(table: Mapping[Any, Any], original: Original) -> dict[Any, Any]:
+def _used(table: Mapping[Any, Any], original: Eager) -> dict[Any, Any]:
     """The entries that this program needs."""
     used: dict[Any, Any] = {}
 

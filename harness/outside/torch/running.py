@@ -55,7 +55,7 @@ def _differ(these: Sequence[Array], those: Sequence[Array]) -> list[int]:
     return [i for i, (x, y) in pairs if x.shape != y.shape or x.tobytes() != y.tobytes()]
 
 
-class Original:
+class Eager:
     """A graph in PyTorch's ops, and what it does before any pass."""
 
     def __init__(self, graph: Graph) -> None:
@@ -128,7 +128,7 @@ def _forward(code: str) -> Callable[..., Any]:
 class Rewritten:
     """Runs what passes made of a graph, and holds it to what the original's caller could see."""
 
-    def __init__(self, model: Model, original: Original) -> None:
+    def __init__(self, model: Model, original: Eager) -> None:
         self.model, self.original = model, original
         self.homes: list[int] = []
 

@@ -15,13 +15,13 @@ from opgauge.errors import UnsupportedError
 from opgauge.harness.outside.torch import tensors
 from opgauge.harness.outside.torch.lowering import in_aten
 from opgauge.harness.outside.torch.ops import definition, is_torch
-from opgauge.harness.outside.torch.running import Original
+from opgauge.harness.outside.torch.running import Eager
 
 FREEDOMS = frozenset({"reassociate", "contract", "signed_zeros"})
 
 
-def _build(compiler: Callable[[Original], Any], graph: Graph) -> Compiled:
-    original = Original(in_aten(graph))
+def _build(compiler: Callable[[Eager], Any], graph: Graph) -> Compiled:
+    original = Eager(in_aten(graph))
     compiled = compiler(original)
 
     def run(*arrays: Array) -> tuple[Array, ...]:
@@ -37,7 +37,7 @@ def _build(compiler: Callable[[Original], Any], graph: Graph) -> Compiled:
     return run
 
 
-def _eager(original: Original) -> fx.GraphModule:
+def _eager(original: Eager) -> fx.GraphModule:
     """PyTorch says that it has no kernel for a dtype only when it is called."""
     for node in filter(is_torch, original.graph.nodes):
         if "not implemented for" in (refusal := definition(node.op).refusal(node)):
@@ -45,7 +45,7 @@ def _eager(original: Original) -> fx.GraphModule:
     return original.exporter.model.module
 
 
-def _inductor(original: Original) -> Any:
+def _inductor(original: Eager) -> Any:
     from torch._inductor import compile
 
     module = _eager(original) and original.exporter.model.copy()
