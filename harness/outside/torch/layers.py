@@ -112,7 +112,7 @@ def linear_parts(node: fx.Node) -> tuple[fx.Node, fx.Node, fx.Node | None] | Non
         return (x, *inner[1:]) if fits else None
     if node.target not in (aten.addmm.default, aten.mm.default) or node.kwargs:
         return None
-    bias, x, turned = args if len(args) == 3 else [None, *args]
+    bias, (x, turned) = args[0] if len(args) == 3 else None, args[-2:]
     if turned.target is not aten.t.default:
         return None
     fits = bias is None or bias.meta["val"].shape == turned.meta["val"].shape[1:]
