@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: conformance test lint benchmark
+.PHONY: conformance test lint benchmark scoreboard
 
 conformance: $(VENV)/.installed
 	$(BIN)/opgauge run --target cpu,numba
@@ -19,6 +19,10 @@ lint: $(VENV)/.installed
 # Add the peers first with: .venv/bin/pip install jax torch
 benchmark: $(VENV)/.installed
 	$(BIN)/python -m benchmarks
+
+# Add the targets first with: .venv/bin/pip install -e '.[iree,jax,openvino,torch,tvm]'
+scoreboard: $(VENV)/.installed
+	$(BIN)/python -m benchmarks.scoreboard $(ARGS)
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
