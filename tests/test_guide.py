@@ -15,7 +15,7 @@ pytestmark = pytest.mark.skipif(os.name != "posix", reason="the pages use a POSI
 
 GUIDE = ROOT / "docs/guide"
 # The pages of one tour share a folder.
-TOURS = ["rule suites publish", "op", "target", "onnx", "jit"]
+TOURS = ["rule suites publish", "op", "target", "tool", "onnx", "jit"]
 IN_REPOSITORY = "## In this repository"
 
 

@@ -319,3 +319,13 @@ def test_stablehlo_ops_are_counted():
     tool = command_pass(["sed", "s/o.maximum/o.minimum/", "{input}"], format="stablehlo")
     same = parse(str(ADD).replace("subtract", "maximum"))
     quick(same, test_passes=[tool], pass_diff={"maximum": 1, "minimum": -1})
+
+
+def test_the_documented_bridge_works():
+    page = (Path(__file__).parents[1] / "docs/other-tools.md").read_text("utf-8")
+    (source,), scope = re.findall(r"```python\n(.*?)```", page, re.S), {}
+    exec(source, scope)
+    graph = parse("graph g(%x: float32[3]) {\n %y = relu(%x)\n return %y\n}")
+    quick(graph, [np.float32([1, 2, 3])], test_passes=[scope["relu_is_abs"]])
+    with pytest.raises(AssertionError, match="wrong values from pass <lambda>"):
+        quick(graph, [np.float32([1, 2, 3])], test_passes=[scope["relu_is_abs"]], neighbours=5)

@@ -13,6 +13,7 @@ permissions:
 env:
   INSTALL: "--constraint constraints.txt .[onnx]"
   TARGETS: cpu,numba
+  OPTIONS: "" # more words for `opgauge run`
 
 jobs:
   shard:
@@ -33,7 +34,8 @@ jobs:
         # Failed cases (status 1) are for the report job to judge, and so is the summary.
         run: |
           unset GITHUB_STEP_SUMMARY
-          opgauge run --target "$TARGETS" --shard "$SHARD" || [ $? -eq 1 ]
+          read -ra options <<< "$OPTIONS"
+          opgauge run --target "$TARGETS" --shard "$SHARD" "${options[@]}" || [ $? -eq 1 ]
       - uses: actions/upload-artifact@v7
         if: always()
         with:
