@@ -1,5 +1,6 @@
 """Convolution, pooling and resizing of batches of images."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -149,7 +150,13 @@ class Conv2d(ImageOp):
         parts = zip(
             np.split(patches[:, :, ::sh, ::sw, ::dh, ::dw], groups, 1), np.split(weight, groups)
         )
-        planes = [np.tensordot(part, filters, ([1, 4, 5], [1, 2, 3])) for part, filters in parts]
+        # Not `tensordot`: with one term to each sum it skips zero factors, and so loses NaN.
+        terms, planes = math.prod(weight.shape[1:]), []
+        for part, filters in parts:
+            rows = part.transpose(0, 2, 3, 1, 4, 5)
+            flat = rows.reshape(math.prod(rows.shape[:3]), terms)
+            product = flat @ filters.reshape(len(filters), terms).T
+            planes.append(product.reshape(*rows.shape[:3], len(filters)))
         return np.concatenate(planes, 3).transpose(TO_NCHW).astype(dtype, copy=False)
 
     def planar(self, x: Value, weight: Value, *, groups: int, **attrs: Any) -> Value:

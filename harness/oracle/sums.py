@@ -45,7 +45,8 @@ def estimate_sum(
         signs = [np.sign(x) for x in centres]
         safe = safe | (np.abs(f(signs)) == np.abs(f(list(map(np.abs, signs))))) & finite
     found = may_overflow(found, ~safe)
-    if not finite.all() or any(x.others is not None and x.others.wild.any() for x in given):
+    infinite = not finite.all() and any(np.isinf(x.native).any() for x in given)
+    if infinite or any(x.others is not None and x.others.wild.any() for x in given):
         found = _with_infinities(f, form, given, found, "reassociate" in freedoms)
     # A choice between outcomes that lie far apart is no loss of precision.
     forked = (
