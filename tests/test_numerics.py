@@ -1,13 +1,16 @@
 """An op's bounds follow from its numerical class, and never from its name."""
 
 import copy
+from collections import Counter
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
-from opgauge import NetBuilder, OpgaugeError, ops
+from opgauge import NetBuilder, OpgaugeError, from_onnx, ops
 from opgauge.compiler.ir import Graph, Value
 from opgauge.compiler.ops import OPS, SHIPPED
+from opgauge.errors import UnsupportedError
 from opgauge.harness.oracle import Expectation
 from opgauge.suites.ops.table import gathered
 
@@ -25,7 +28,7 @@ def bounds(graph, feeds, freedoms):
 @pytest.fixture
 def compare(monkeypatch):
     def renamed(graph, suffix):
-        """With a rounding before each float operand, so that errors have to be carried."""
+        """With a rounding before each float input, so that errors have to be carried."""
         inputs = [Value(x.type, f"x{i}") for i, x in enumerate(graph.inputs)]
         made = {x: y * 1.0 if x.dtype.kind == "f" else y for x, y in zip(graph.inputs, inputs)}
         for node in graph.nodes:
@@ -48,13 +51,29 @@ def compare(monkeypatch):
 
 
 def test_a_copy_of_any_op_has_the_same_bounds(compare):
-    tried = set()
+    tried, seen = set(), Counter()
     for case in gathered("CASES"):
-        dtype = "float32" if "float32" in case.dtypes else case.dtypes[0]
-        feeds = case.arrays(dtype, np.random.default_rng(0))
-        if sum(x.size for x in feeds) < 2000:
+        seen[kind := (case.op, case.data == "edges")] += 1
+        if seen[kind] == 1:
+            dtype = "float32" if "float32" in case.dtypes else case.dtypes[0]
+            feeds = case.arrays(dtype, np.random.default_rng(0))
             tried |= compare(case.graph(feeds, dtype), feeds)
     assert tried >= SHIPPED
+
+
+def test_so_has_a_copy_of_an_onnx_op(compare):
+    onnx = pytest.importorskip("onnx")
+    from opgauge.harness.outside.onnx.node_cases import _archive, array_of, node_cases
+
+    tried = set()
+    for name, case in node_cases().items():
+        if case.op and case.data_sets and f"onnx.{case.op}" not in tried:
+            model = onnx.load_from_string(_archive().read(name))
+            data = onnx.GraphProto.FromString(_archive().read(f"{name}/0")).initializer
+            with suppress(UnsupportedError):
+                feeds = list(map(array_of, data))[: -len(model.graph.output)]
+                tried |= compare(from_onnx(model, feeds), feeds)
+    assert len(tried) > 140
 
 
 class TestOwnOps:

@@ -478,6 +478,12 @@ def test_a_scale_may_move_across_a_16_bit_product_and_overflow_there():
     assert wrong(lambda b, x, z: (x * z) @ x, arrays, np.float16([[nan]]))
 
 
+def test_a_convolution_of_one_term_keeps_the_nan_of_infinity_times_zero():
+    arrays = [f32(inf, 1).reshape(1, 1, 1, 2), f32(0).reshape(1, 1, 1, 1)]
+    (result,) = evaluate(graph_of(lambda b, x, w: b.conv2d(x, w), *arrays), arrays)
+    np.testing.assert_array_equal(result.ravel(), [nan, 0])
+
+
 def test_the_sign_of_a_zero_out_of_einsum_and_top_k_is_open():
     assert right(lambda b, x, y: b.einsum("a,a->a", x, y), [f32(-1), f32(0)], f32(-0.0))
     assert right(lambda b, x: b.top_k(x, 1)[0], [f32(-0.0, 0)], f32(0))

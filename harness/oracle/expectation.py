@@ -14,7 +14,7 @@ from opgauge.errors import OpgaugeError
 from opgauge.harness.arguments import explicit_tolerance
 from opgauge.harness.oracle.estimate import SWAMPED, Estimate, distance, finite_size, limits, same
 from opgauge.harness.oracle.propagation import Propagation, ideal_outputs
-from opgauge.harness.oracle.ranges import holds_zero
+from opgauge.harness.oracle.ranges import Ranges
 from opgauge.harness.oracle.sampling import SampledPropagation, is_too_wide
 
 # A check fails if it cannot tell for more than this share of an output's elements.
@@ -268,7 +268,7 @@ def _is_close(expected: Array, got: Array, *, by_row: bool = False) -> Any:
     if not is_float(got.dtype):
         return expected == got
     kind, size = limits(got.dtype), finite_size(expected.astype(F64))
-    if by_row and size.ndim:
+    if by_row and size.ndim and size.size:
         size = np.maximum(size, size.mean(-1, keepdims=True))
     return distance(got.astype(F64), expected.astype(F64)) <= CLOSE * (
         kind.unit * size + kind.least
@@ -289,27 +289,28 @@ def _within_bound(estimate: Estimate, got: Array, differs: Array) -> _Comparison
     vague = (bound == np.inf).all() if estimate.open else estimate.swamped()
     if estimate.others is None:
         return _Comparison(wrong, far & vague & ~wrong, error, bound)
-    low, high, nan = estimate.others
-    x = got.astype(F64)
+    among, sharp, endless = _among(estimate, estimate.others, got)
+    sharp &= ~(wrong & estimate.risky)
+    doubtful = far & ~sharp & np.where(wrong, among, vague)
+    return _Comparison(wrong & ~among, doubtful, error, bound, endless)
+
+
+def _among(estimate: Estimate, others: Ranges, got: Array) -> tuple[Any, Any, Any]:
+    """Where a result is among the other outcomes, in a narrow one, and in one with only one end."""
+    (low, high, nan), x = others, got.astype(F64)
     if is_float(got.dtype):
         largest = limits(F64).largest  # as the near end of an endless interval, it is out of range
-        low = np.where((low == largest) & (high == np.inf), high, low).astype(got.dtype).astype(F64)
+        low = np.where((low == largest) & (high == np.inf), high, low)
         high = np.where((high == -largest) & (low == -np.inf), low, high)
-        high = high.astype(got.dtype).astype(F64)
-    inside = (low <= x) & (x <= high)
+        low, high = (end.astype(got.dtype).astype(F64) for end in (low, high))
+    inside, nan = (low <= x) & (x <= high), nan & (x != x)
     if is_float(got.dtype) and not estimate.unsigned_zero:
-        inside &= (x != 0) | holds_zero((low, high), np.signbit(x))
-    width = np.where(np.isinf(x), 0.0, high - low) / 2
-    wide = (
-        (width == np.inf) if estimate.open else estimate.swamped(width) & (width > SWAMPED * abs(x))
-    )
-    special = nan & (x != x)
-    sharp = special | (inside & ~wide).any(0)
-    if estimate.risky:
-        sharp &= ~wrong
-    doubtful = far & ~sharp & np.where(wrong, special | inside.any(0), vague)
-    endless = (inside & (np.isinf(low) != np.isinf(high))).any(0)
-    return _Comparison(wrong & ~special & ~inside.any(0), doubtful, error, bound, endless)
+        inside &= (x != 0) | np.where(np.signbit(x), np.signbit(low), ~np.signbit(high))
+    radius = np.where(np.isinf(x), 0.0, high - low) / 2
+    wide = estimate.swamped(radius) & (radius > SWAMPED * abs(x))
+    narrow = radius < np.inf if estimate.open else ~wide
+    endless = inside & (np.isinf(low) != np.isinf(high))
+    return nan | inside.any(0), nan | (inside & narrow).any(0), endless.any(0)
 
 
 def _is_closer(ideal: Array, expected: Array, got: Array) -> Any:

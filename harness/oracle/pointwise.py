@@ -39,8 +39,7 @@ def estimate_pointwise(
     source = values[0].native.dtype
     if f.numerics == "cast" and is_float(source) and np.can_cast(source, native.dtype):
         return values[0].but(native=native)
-    free = _any(x.radius == np.inf for x in values if x.radius is not None)
-    poisoned = free if "finite" in freedoms else np.False_
+    poisoned = _unknown(values) if "finite" in freedoms else np.False_
     values = [x.as_truth() if x.native.dtype == BOOL else x for x in values]
     if f.numerics == "choice":
         values[0] = values[0].as_truth()
@@ -48,7 +47,7 @@ def estimate_pointwise(
         result = result.freed(poisoned)  # the choice may become a product with the condition
         free = result.spread == np.inf
     else:
-        free = _any(x.radius == np.inf for x in values if x.radius is not None)
+        free = _unknown(values)
         if f.numerics in SELECTIONS:
             result = _selection(f, values, native)
         elif not rounds or f.numerics in JUMPS:
@@ -66,6 +65,10 @@ def estimate_pointwise(
     if np.any(odd := (odd & ~np.asarray(free)) | lost):
         result = follow_branches(f, values, result, np.broadcast_to(odd, native.shape), lost)
     return result.freed(_out_of_range(f, values[0], native))
+
+
+def _unknown(values: Sequence[Estimate]) -> Any:
+    return _any(x.radius == np.inf for x in values if x.radius is not None)
 
 
 def _choice(native: Array, condition: Estimate, x: Estimate, y: Estimate) -> Estimate:

@@ -54,7 +54,8 @@ class Propagation:
         """`finite` covers the values of the program, and not the inner ones of a composite."""
         if "finite" not in self.freedoms or not is_float(x.native.dtype):
             return x
-        return x.freed(x.outcomes().wild)
+        # An overflow that only some other order might have gives no licence.
+        return x.freed((x.but(others=None) if x.risky else x).outcomes().wild)
 
     def _as_returned(self, x: Estimate) -> Estimate:
         """`x / x` may be 1 for NaN, but an overflow that nothing reads is still no number."""
@@ -111,7 +112,7 @@ class Propagation:
         self, node: Node, simpler: Decomposition, values: list[Estimate], natives: Sequence[Array]
     ) -> list[Estimate]:
         op, dtype, formula = OPS[node.op], natives[0].dtype, self.rounds and simpler.formula
-        known = dict(zip(simpler.inputs, values))
+        known, regroups = dict(zip(simpler.inputs, values)), "reassociate" in self.freedoms
         for part in simpler.parts:
             given = [known[x].native if isinstance(x, Value) else x for x in part.inputs]
             results = Propagation.step(self, part, known, evaluate_node(part, given))
@@ -121,24 +122,20 @@ class Propagation:
                 results = [_as_computed(results[0], arrays)]
             if formula and is_half(dtype) and not keeps_values(part):
                 results = [_stored_as(dtype, x) for x in results]
-                if "reassociate" in self.freedoms and inner.numerics == "sum":
-                    results = (
-                        results if inner.elementwise else [_split(dtype, part, given, *results)]
-                    )
+                if regroups and inner.numerics == "sum" and not inner.elementwise:
+                    results = [_split(dtype, part, given, *results)]
             if inner.numerics == "cast" and part.values:
                 results = [self._unwritten_cast(known[part.values[0]], results[0], node)]
             known.update(zip(part.outputs, results))
         found = [known[x] for x in simpler.outputs]
-        if "reassociate" in self.freedoms and any(
-            OPS[part.op].numerics in ("rounded", "relative") for part in simpler.parts
-        ):
+        if regroups and any(OPS[x.op].numerics in ("rounded", "relative") for x in simpler.parts):
             # No scale moves through a normalisation, but one may join the gain that follows it.
             gain = max((widest(reach_of(x)) for x in values[1:]), default=0.0)
             found = [x.but(reach=gain) for x in found]
         found = [self._reconcile(x, native, formula) for x, native in zip(found, natives)]
         if op.costly or op.numerics in ("sum", "extreme"):  # however it is spelled out
             found[0] = found[0].but(unsigned_zero=True)
-        if "reassociate" not in self.freedoms or not self.rounds:
+        if not (regroups and self.rounds):
             return found
         kind = "product" if op.costly else None
         return [
@@ -181,9 +178,8 @@ class Propagation:
         if parts.others is None or not (forked := parts.others.present & (gap > radius)).any():
             return found
         # The two may each have taken another of several legal outcomes.
-        return found.also(
-            [only(forked, parts.outcomes().spans[0])], forked & np.isnan(parts.centre)
-        )
+        theirs = only(forked, around(parts.centre, parts.spread))
+        return found.also([theirs], forked & np.isnan(parts.centre))
 
     def _inherit(self, node: Node, values: Sequence[Estimate], result: Estimate) -> Estimate:
         op, floats = OPS[node.op], is_float(result.native.dtype)
@@ -199,9 +195,7 @@ class Propagation:
         if values and op.numerics == "exact" and not op.elementwise:  # it makes no new number
             reach = max(widest(x.reach) for x in values)
             return result.but(reach=reach) if reach else result
-        if self.precision is not None and (
-            op.numerics == "cast" or not keeps_values(node) or not values
-        ):
+        if op.numerics == "cast" or not values or not keeps_values(node):
             result = self._narrow(result, 2.0 if op.numerics in BASIC else 3.5)
         if floats and op.numerics == "extreme" and "subnormals" in self.freedoms:
             result = _among_subnormals(values, result, op.elementwise)
@@ -237,9 +231,7 @@ class Propagation:
         low, high, _ = x.outcomes()
         negative = ((low < 0) & (high > -normal)).any(0)
         small = negative | ((high > 0) & (low < normal)).any(0)
-        return x.also(
-            [(np.where(negative, -0.0, np.where(small, 0.0, np.nan)), point(small, 0.0)[1])]
-        )
+        return x.also([only(small, (np.where(negative, -0.0, 0.0), 0.0))])
 
 
 def _among_subnormals(values: Sequence[Estimate], pick: Estimate, elementwise: bool) -> Estimate:
@@ -247,9 +239,8 @@ def _among_subnormals(values: Sequence[Estimate], pick: Estimate, elementwise: b
     normal, spans = limits(pick.native.dtype).normal, []
     for x in values:
         if not x.certain and (small := (np.abs(x.centre) < normal) & (x.centre != 0)).any():
-            spans.append(
-                only(small, around(x.centre, x.spread)) if elementwise else (-normal, normal)
-            )
+            span = only(small, around(x.centre, x.spread)) if elementwise else (-normal, normal)
+            spans.append(span)
     return pick.also([only(np.abs(pick.centre) < normal, x) for x in spans]) if spans else pick
 
 
@@ -270,9 +261,8 @@ def _stored_as(dtype: DType, step: Estimate, units: float = 1.0) -> Estimate:
     kind, size = limits(dtype), np.abs(step.centre)
     vanishes = (size > 0) & (size + step.spread < kind.least / 2)
     exact = step.exact is not False and step.exact & (step.native.astype(dtype) == step.native)
-    step = step.loosened(units * kind.unit, np.where(vanishes, 0.0, kind.least / 2), most=1.0).but(
-        exact=exact
-    )
+    step = step.loosened(units * kind.unit, np.where(vanishes, 0.0, kind.least / 2), most=1.0)
+    step = step.but(exact=exact)
     return step.also([point(vanishes, step.centre * 0.0)]) if vanishes.any() else step
 
 

@@ -91,9 +91,3 @@ def lowest(x: Array) -> Array:
 
 def highest(x: Array) -> Array:
     return -lowest(-x)
-
-
-def holds_zero(span: Span, negative: Any) -> Any:
-    """Whether the interval holds -0 where `negative`, and 0 elsewhere."""
-    low, high = span
-    return (low <= 0) & (high >= 0) & np.where(negative, np.signbit(low), ~np.signbit(high))

@@ -9,7 +9,7 @@ import numpy as np
 from opgauge.compiler.ir import Array, DType
 from opgauge.compiler.ir.types import F64, widened
 from opgauge.compiler.ops import OPS
-from opgauge.harness.oracle.estimate import Estimate, finite_size, limits, rounded
+from opgauge.harness.oracle.estimate import SWAMPED, Estimate, finite_size, limits, rounded
 from opgauge.harness.oracle.probing import Form, Function
 from opgauge.harness.oracle.ranges import highest, lowest, only, point
 from opgauge.harness.oracle.reach import may_overflow
@@ -48,11 +48,15 @@ def estimate_sum(
     infinite = not finite.all() and any(np.isinf(x.native).any() for x in given)
     if infinite or any(x.others is not None and x.others.wild.any() for x in given):
         found = _with_infinities(f, form, given, found, "reassociate" in freedoms)
-    # A choice between outcomes that lie far apart is no loss of precision.
-    forked = (
-        x.others is not None and (y.swamped() > x.swamped()).any() for x, y in zip(given, values)
-    )
-    return found.but(open=any(forked))
+    return found.but(open=any(map(_is_choice, given, values)))
+
+
+def _is_choice(x: Estimate, hull: Estimate) -> bool:
+    """Whether the hull is wide because sharp outcomes lie apart, and not from lost precision."""
+    if x.others is None or not hull.swamped().any():
+        return False
+    low, high, _ = x.outcomes()
+    return not (high - low > SWAMPED * np.fmin(abs(low), abs(high))).any()
 
 
 def _with_infinities(

@@ -131,12 +131,9 @@ _cached_expansion = lru_cache(maxsize=4096)(_expansion)
 class OnnxOp(Op):
     """One ONNX op type. Its types and its reference are those of its expansion."""
 
+    op_type: str
     domain = ""
     bookkeeping: tuple[str, ...] = BOOKKEEPING
-
-    @property
-    def op_type(self) -> str:
-        return self.name.rpartition(".")[2]
 
     def static_operands(self, attrs: Mapping[str, Any]) -> Mapping[int, Kind]:
         absent, kinds = attrs.get("absent", ()), self.operand_kinds.items()

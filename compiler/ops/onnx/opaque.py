@@ -80,6 +80,7 @@ class Schematic(OnnxOp):
     def __init__(self, name: str, versions: Sequence[Any]) -> None:
         schema = versions[-1]
         self.name, self.domain, self.__doc__ = name, schema.domain, f"ONNX's {schema.name}."
+        self.op_type = name.rpartition(".")[2]
         self.operands = tuple(x.name for x in max((each.inputs for each in versions), key=len))
         self.optional_operands = max(len(self.operands) - min(x.min_input for x in versions), 0)
         declared = {"opset": Attr("opset", OPSET, schema.since_version)}

@@ -97,6 +97,7 @@ class Written(OnnxOp):
     ) -> None:
         self.name, self.function, self.widen = PREFIX + op_type, function, widen
         self.family, self.__doc__ = family and PREFIX + family, f"ONNX's {op_type}."
+        self.op_type = op_type
         parameters = inspect.signature(function).parameters.values()
         operands = [p for p in parameters if p.kind is not p.KEYWORD_ONLY]
         self.operands = tuple(p.name for p in operands)
