@@ -10,7 +10,7 @@ import numpy as np
 from opgauge.compiler.ir import Array, Node
 from opgauge.compiler.ir.types import F64, is_float, widened
 from opgauge.compiler.ops import OPS
-from opgauge.compiler.ops.reference import evaluate_node
+from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate_node
 from opgauge.harness.oracle.estimate import (
     Estimate,
     distance,
@@ -57,7 +57,10 @@ def estimate_structural(
     if op.numerics == "position" and values:
         return _winner(node, values[0], native)
     if not is_float(native.dtype):
-        return _discrete(f, list(map(_tamed, values)), native)
+        try:
+            return _discrete(f, list(map(_tamed, values)), native)
+        except DATA_ERRORS:  # the operands are within rounding of ones that the op refuses
+            return Estimate(native, None, np.full(native.shape, np.inf), False)
     form = form_of(f) if values else Form("other")
     if form.kind == "move":
         estimate = Estimate(native) if certain else _moved(f, values, native)
