@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from opgauge import NetBuilder, apply_passes, compile, jit
+from opgauge import IRSchedule, NetBuilder, apply_passes, compile, compile_schedule, jit
+from opgauge.errors import ScheduleError
 
 SIZES = [1, 2, 3, 6, 7, 8, 13, 16, 33, 64, 65, 100, 128, 243, 256]
 TERMS = [1, 2, 7, 8, 64, 100, 513, 768, 1031]
@@ -87,3 +88,25 @@ def test_large_or_many_products_go_to_blas(count, rows, terms, calls):
     x = builder.create_input("float32", [rows, terms])
     graph = builder.build([builder.matmul(x * n, x, trans_b=True) for n in range(count)])
     assert sum(node.library for node in apply_passes(graph, ["LargeCallsPass"]).nodes) == calls
+
+
+def symmetric(a):
+    return a.mT @ a, (a @ a.mT * 2).sum(-1), a.mT @ a[..., ::-1]
+
+
+@pytest.mark.parametrize("shape", [(64, 128), (530, 257), (2, 70, 150)], ids=str)
+def test_a_matrix_times_its_own_transpose(shape):
+    rng = np.random.default_rng(0)
+    a = arranged(rng, whole_numbers(rng, shape, "float64"))
+    np.testing.assert_equal(jit(symmetric, fullgraph=True)(a), symmetric(a))
+
+
+def test_only_a_symmetric_product_is_mirrored():
+    builder, data = NetBuilder(), np.arange(35.0).reshape(5, 7)
+    a = builder.create_input("float64", data.shape)
+    own, other = builder.matmul(a, a, trans_a=True), builder.matmul(a, a + 1, trans_a=True)
+    schedule = IRSchedule(builder.build([own, other]))
+    schedule.mirror(own, 2, 3)
+    with pytest.raises(ScheduleError, match="its own transpose"):
+        schedule.mirror(other)
+    np.testing.assert_equal(compile_schedule(schedule)(data), (data.T @ data, data.T @ (data + 1)))

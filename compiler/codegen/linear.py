@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
@@ -10,8 +10,8 @@ from opgauge.compiler.loops.arithmetic import Combiner
 from opgauge.compiler.loops.buffer import Buffer, guarded, reads_nothing
 from opgauge.compiler.loops.expr import TRUE, Expr, Term, walk
 from opgauge.compiler.loops.index import Index, Var
-from opgauge.compiler.loops.stmt import Block, For, LoopKind, Stmt
-from opgauge.compiler.schedule.tree import written
+from opgauge.compiler.loops.stmt import Block, For, LoopKind, Stmt, blocks, map_blocks
+from opgauge.compiler.schedule.tree import loops_in, written
 
 # Emitters spell these where they are used, so they get no `Let`.
 INLINE = frozenset({"const", "var", "affine"})
@@ -37,6 +37,7 @@ class Loop(NamedTuple):
     var: Var
     kind: LoopKind
     body: tuple["Instruction", ...]
+    guard: Expr = TRUE  # only with vectors: whether the loop runs at all
 
 
 Instruction: TypeAlias = Let | Store | Loop
@@ -48,6 +49,20 @@ def linearise(body: Iterable[Stmt], has_vectors: bool = False) -> tuple[Instruct
     for stmt in body:
         writer.add(stmt)
     return tuple(writer.scopes[0].code)
+
+
+def _common_guard(loop: For) -> Expr:
+    """A test that skips the whole of a tile's reduction, and is the same for all its lanes."""
+    inside = blocks(loop)
+    if loop.kind is not LoopKind.VECTOR or not any(block.carried for block in inside):
+        return TRUE
+    changing = {each.var for each in loops_in(loop)}
+    steady = (c for c in inside[0].conditions if reads_nothing(c) and changing.isdisjoint(c.leaves))
+    return next((c for c in steady if all(c in block.conditions for block in inside)), TRUE)
+
+
+def _without(block: Block, condition: Expr) -> Block:
+    return replace(block, conditions=tuple(c for c in block.conditions if c is not condition))
 
 
 @dataclass
@@ -77,24 +92,33 @@ class _Writer:
         buffers = written(loop)
         for buffer in buffers:
             self.forget(buffer)
+        guard = _common_guard(loop) if self.has_vectors else TRUE
+        if guard is not TRUE:
+            self.define_all(guard)
+            loop = replace(loop, body=map_blocks(loop.body, lambda block: _without(block, guard)))
+            # Its loads are safe only under the guard, so they must stay inside too.
+            buffers |= {load.buffer for block in blocks(loop) for load in block.loads}
         lanes = loop.var if self.has_vectors and loop.kind is LoopKind.VECTOR else None
         self.scopes.append(scope := _Scope(frozenset([loop.var, *buffers]), lanes))
         for stmt in loop.body:
             self.add(stmt)
         self.scopes.pop()
         self.available.difference_update(scope.defined)
-        self.scopes[-1].code.append(Loop(loop.var, loop.kind, tuple(scope.code)))
+        self.scopes[-1].code.append(Loop(loop.var, loop.kind, tuple(scope.code), guard))
 
     def add_block(self, block: Block) -> None:
         bounds = reduce(Expr.__and__, filter(reads_nothing, block.conditions), TRUE)
         guard, value = guarded(block.guard, bounds), guarded(block.value, bounds)
         address = guarded(block.indices[0], bounds)
         for root in (guard, address, value):
-            for term in walk(root, self.available.__contains__):
-                if term.op not in INLINE:
-                    self.define(term)
+            self.define_all(root)
         self.scopes[-1].code.append(Store(block.buffer, address, value, guard, block.combiner))
         self.forget(block.buffer)
+
+    def define_all(self, root: Term) -> None:
+        for term in walk(root, self.available.__contains__):
+            if term.op not in INLINE:
+                self.define(term)
 
     def define(self, term: Term) -> None:
         inside = (s for s in reversed(self.scopes) if not s.changing.isdisjoint(term.leaves))

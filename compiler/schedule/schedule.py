@@ -218,6 +218,14 @@ class IRSchedule:
         self.kernel, name = staging.cache_write(self.kernel, self._block(block), self._name)
         return name
 
+    @primitive
+    def mirror(self, block: BlockRef, rows: int = 1, columns: int = 1) -> str:
+        """Computes only the tiles of `a.T @ a` that reach the upper triangle, in a new block."""
+        self.kernel, name = staging.mirror(
+            self.kernel, self._block(block), rows, columns, self._name
+        )
+        return name
+
     def _set_kind(self, loop: LoopRef, kind: LoopKind) -> Var:
         site = self._loop(loop)
         self.kernel = reshaping.set_kind(self.kernel, site, kind)

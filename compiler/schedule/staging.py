@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 from opgauge.compiler.loops.buffer import Buffer, Load
-from opgauge.compiler.loops.build import compute
-from opgauge.compiler.loops.expr import transform
-from opgauge.compiler.loops.index import Var
-from opgauge.compiler.loops.stmt import Block, Kernel, map_blocks, nest, rebind
+from opgauge.compiler.loops.build import axes_of, compute, loop_vars
+from opgauge.compiler.loops.expr import select, transform
+from opgauge.compiler.loops.index import Var, index_value, substitute
+from opgauge.compiler.loops.stmt import Block, Kernel, blocks, map_blocks, nest, rebind
 from opgauge.compiler.schedule.tree import Namer, Site, replace_stmt, written
 from opgauge.errors import ScheduleError
 
@@ -53,6 +53,37 @@ def _in_two_stages(
     anchor = Site(site.around[depth], site.around[:depth]) if block.carried else site
     first = map_blocks([anchor.stmt], lambda each: partial if each is block else each)
     return replace_stmt(kernel, anchor, first + nest([*copies.values()], *second)), partial_name
+
+
+def _is_symmetric(site: Site) -> bool:
+    """Whether an unscheduled block gives the same, to the bit, with its last two axes swapped."""
+    block, axes = site.block, site.block.indices[-2:]
+    is_plain = block.is_reduction and not block.conditions and len(blocks(site.top)) == 1
+    if not is_plain or block.value.op != "mul" or len(axes) < 2:
+        return False
+    row, column = axes
+    if not (isinstance(row, Var) and isinstance(column, Var) and row.extent == column.extent):
+        return False
+    return substitute(block.value, {row: column, column: row}).args == block.value.args[::-1]
+
+
+def mirror(kernel: Kernel, site: Site, rows: int, columns: int, name: Namer) -> tuple[Kernel, str]:
+    block = site.block
+    if not all(type(size) is int and size > 0 for size in (rows, columns)):
+        raise ScheduleError("a tile's sizes must be positive integers")
+    if not _is_symmetric(site):
+        raise ScheduleError(f"block {block.name} is not a matrix times its own transpose")
+    upper = Buffer(name(f"{block.name}_upper"), block.buffer.dtype, block.buffer.shape)
+    *_, row, column = block.indices
+    # Compared as numbers, because loops would be cut into many pieces at a test of indices.
+    is_needed = index_value(column // columns * columns + columns) > index_value(row // rows * rows)
+    half = replace(block, name=upper.name, buffer=upper, conditions=(is_needed,))
+
+    *batch, i, j = index = axes_of(name(f"{block.name}_mirror"), upper.shape)
+    value = select(index_value(j) >= index_value(i), upper[index], upper[(*batch, j, i)])
+    copy = nest(loop_vars(index), Block(block.name, block.buffer, index, value))
+    body = map_blocks([site.top], lambda _: half) + copy
+    return replace_stmt(kernel, Site(site.top, ()), body), upper.name
 
 
 def cache_read(

@@ -94,8 +94,11 @@ class _TaskEmitter:
                 self.values[item.term] = self.compute(item.term)
             elif isinstance(item, Store):
                 self.store(item)
-            else:
+            elif item.guard is TRUE:
                 self.loop(item)
+            else:
+                with self.out.when(self.value(item.guard)):
+                    self.loop(item)
 
     def loop(self, loop: Loop) -> None:
         out, extent = self.out, loop.var.extent

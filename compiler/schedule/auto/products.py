@@ -1,6 +1,7 @@
 """Matrix products on a CPU: a tile of results stays in registers while its terms stream past."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from opgauge.compiler.loops.arithmetic import DOT
@@ -9,6 +10,7 @@ from opgauge.compiler.loops.index import Var
 from opgauge.compiler.loops.stmt import Block, blocks
 from opgauge.compiler.schedule.auto.costs import TINY, power_of_two, trips
 from opgauge.compiler.schedule.schedule import IRSchedule
+from opgauge.errors import ScheduleError
 
 # By the bytes in a vector: the vectors across a tile, and the registers that hold the tile.
 _TILES = {64: (4, 24), 32: (2, 12), 16: (2, 8)}
@@ -20,6 +22,8 @@ SHARE_ROWS = 120
 # In multiplications: below this, waking another core costs more than it saves.
 PARALLEL_WORK = 2**19
 ENOUGH_TASKS = 64
+# From these sizes on, leaving out half of a symmetric result repays copying the other half.
+MIRRORED_PANELS, MIRRORED_TERMS = 2, 64
 
 
 class Product(NamedTuple):
@@ -73,6 +77,10 @@ def _tile(schedule: IRSchedule, product: Product, vector_bytes: int) -> Tiled:
     vectors = min(most_vectors, power_of_two(2 * -(-column.extent // per_vector) - 1))
     width, height = vectors * per_vector, min(registers // vectors, MAX_TILE_ROWS)
 
+    is_large = column.extent >= MIRRORED_PANELS * width and term.extent >= MIRRORED_TERMS
+    if is_large and (*rows, column) == block.indices[-2:]:
+        with suppress(ScheduleError):  # unless the product is symmetric
+            block = schedule.get_block(schedule.mirror(block.name, height, width))
     pack = None
     is_stored = across.buffer in schedule.kernel.inputs and _step(across, column) == 1
     if not is_stored or (trips(rows) > 2 * height and _step(across, term) > width):
@@ -80,7 +88,8 @@ def _tile(schedule: IRSchedule, product: Product, vector_bytes: int) -> Tiled:
     schedule.reorder([*batch, *rows, column, term])
     row = schedule.fuse(rows) if len(rows) > 1 else rows[0]
     *panels, lane = _chunk(schedule, column, width)
-    shares, tiles, row = _split_rows(schedule, row, height, trips(batch + panels), bool(pack))
+    tasks, mirrored = trips(batch + panels), block is not product.block
+    shares, tiles, row = _split_rows(schedule, row, height, tasks, bool(pack), mirrored)
     *parts, term = _chunk(schedule, term, _part_length(term.extent))
 
     outer = _outer_loops(batch, panels, shares, lambda var: _is_ragged(schedule, var))
@@ -125,7 +134,7 @@ def _is_ragged(schedule: IRSchedule, var: Var) -> bool:
 
 
 def _split_rows(
-    schedule: IRSchedule, row: Var, height: int, tasks: int, packs: bool
+    schedule: IRSchedule, row: Var, height: int, tasks: int, packs: bool, aligned: bool
 ) -> tuple[list[Var], list[Var], Var]:
     """Shares for the cores (if `tasks` are too few), tiles, and the rows of one tile."""
     fewest = 2 * height if not packs else SHARE_ROWS // (4 if tasks == 1 else 1)
@@ -134,7 +143,7 @@ def _split_rows(
         *tiles, row = _chunk(schedule, row, height)
         return [], tiles, row
     shares = power_of_two(shares)
-    if row.extent % shares == 0 and tasks > 1:
+    if row.extent % shares == 0 and tasks > 1 and not aligned:
         share, row = schedule.split(row, [shares, None])
         *tiles, row = _chunk(schedule, row, height)
     else:
