@@ -4,13 +4,14 @@ import inspect
 import os
 import reprlib
 from collections.abc import Callable, Iterable
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from opgauge.compiler.ir import Array
-from opgauge.compiler.ir.types import is_supported
+from opgauge.compiler.ir.types import DType, as_dtype, is_float, is_supported
 from opgauge.errors import OpgaugeError, unknown
 
 
@@ -45,6 +46,23 @@ def explicit_tolerance(max_relative_error: float | None, all_equal: bool) -> flo
             f"max_relative_error must be a finite number from 0 up, not {max_relative_error!r}"
         )
     return 0.0 if all_equal else float(max_relative_error)
+
+
+def lossy_tolerance(
+    precision: Any, min_sqnr: float | None, explicit: float | None
+) -> tuple[DType | None, float | None]:
+    if sum(x is not None for x in (precision, min_sqnr, explicit)) > 1:
+        raise OpgaugeError("give only one of precision, min_sqnr and an explicit tolerance")
+    dtype = None if precision is None else as_dtype(precision)
+    if dtype is not None and not is_float(dtype):
+        raise OpgaugeError(
+            f"precision must be a float dtype, not {dtype}; a quantiser takes min_sqnr"
+        )
+    if min_sqnr is None:
+        return dtype, None
+    if not isinstance(min_sqnr, Real) or isinstance(min_sqnr, bool) or not 0 < min_sqnr < np.inf:
+        raise OpgaugeError(f"min_sqnr must be a number of decibels above 0, not {min_sqnr!r}")
+    return dtype, float(min_sqnr)
 
 
 def as_folder(reproducers: Any) -> Path | bool:

@@ -13,6 +13,7 @@ from opgauge.compiler.ops.verify import verify
 from opgauge.errors import OpgaugeError
 from opgauge.harness.context import current_case
 from opgauge.harness.outside import formats
+from opgauge.harness.outside.original import Original
 from opgauge.harness.programs.feeds import complete_feeds
 
 
@@ -33,6 +34,8 @@ def as_graph(program: Any, inputs: Feeds | None) -> Graph:
 
 def load_program(program: Any, inputs: Feeds | None) -> tuple[Graph, list[Array]]:
     """The program as a graph, and data for each of its inputs."""
+    if isinstance(program, Original):
+        program, inputs, _ = program.whole()
     if found := formats.traced(program, inputs):
         return found
     graph = as_graph(program, inputs := formats.plain(inputs))

@@ -1,8 +1,10 @@
 """Checking a pass: on the program that its author wrote, and then on that program's neighbours."""
 
 import os
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,74 +23,37 @@ from opgauge.harness.engine.expected_effects import (
     PassDiff,
     count_kernels,
     fires,
-    removed_ops,
 )
-from opgauge.harness.engine.exploring import BUDGET, Explorer, Tally
-from opgauge.harness.engine.findings import Cause, Failure, Finding, blamed, failure_of, findings_of
+from opgauge.harness.engine.exploring import BUDGET, Explorer
+from opgauge.harness.engine.findings import (
+    NO_VERDICT,
+    Cause,
+    Failure,
+    Finding,
+    blamed,
+    failure_of,
+    findings_of,
+)
+from opgauge.harness.engine.originals import Trial
 from opgauge.harness.engine.passes import Passes, PassRun
 from opgauge.harness.engine.subject import REPEATED, RefusedData, Tolerance
+from opgauge.harness.engine.surveys import SILENT, Survey, Voice, sizes_of
 from opgauge.harness.isolation.cpu_limit import OutOfTime
 from opgauge.harness.loading import load_program
 from opgauge.harness.oracle import Expectation, Inconclusive
+from opgauge.harness.outside import formats
 from opgauge.harness.outside.bridge import ForeignPass
-from opgauge.harness.programs.feeds import redrawn_feeds
+from opgauge.harness.outside.original import Original, Sized
+from opgauge.harness.programs.edits import Edit
+from opgauge.harness.programs.feeds import complete_feeds, redrawn_feeds
 
 __all__ = ["PassDiff", "Survey", "check_pass", "count_kernels", "replay", "survey"]
 
 BUDGET_VARIABLE = "OPGAUGE_NEIGHBOURS"
-MAX_UNREACHED_SHOWN = 8
 
 
 class DefaultPasses(tuple[str, ...]):
     """Base passes that the author did not ask for, to be left out if they remove the pattern."""
-
-
-@dataclass
-class Survey:
-    """What a pass did to a program, and what is wrong with it. Notes are among the findings."""
-
-    run: PassRun
-    findings: list[Finding] = field(default_factory=list)
-    tally: Tally = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
-    unreached: list[str] = field(default_factory=list)
-    # What runs the result is wrong on the author's program with no pass, so that went unchecked.
-    obstacle: Finding | None = None
-
-    @property
-    def fired(self) -> bool:
-        return self.run.changed
-
-    @property
-    def faults(self) -> list[Finding]:
-        return [finding for finding in self.findings if not finding.note]
-
-    @property
-    def summary(self) -> str:
-        """How hard the pass was tested."""
-        cells = (f"{kind} {n['ran']}/{n['fired']}/{n['failed']}" for kind, n in self.tally.items())
-        lines = [f"Neighbours that ran/fired/failed: {', '.join(cells)}"] * bool(self.tally)
-        if count := len(self.unreached):
-            lines.append(f"No neighbour reached {count} line{'s' * (count > 1)} of the pass:")
-            lines += [f"  {line}" for line in self.unreached[:MAX_UNREACHED_SHOWN]]
-            lines += ["  ..."] * (count > MAX_UNREACHED_SHOWN)
-        return "\n".join(lines)
-
-    def require_checked(self) -> None:
-        __tracebackhide__ = True
-        if self.obstacle:
-            raise Inconclusive(
-                f"inconclusive: the program could not show whether {self.run.subject.label} is "
-                f"right, as it fails with no pass too.\n{self.obstacle}"
-            )
-
-    def report(self) -> str:
-        faults = self.faults
-        parts = [str(finding) for finding in faults]
-        if len(faults) > 1:
-            others = [f"  and {finding.headline}" for finding in faults[1:]]
-            parts.insert(0, "\n".join([faults[0].headline, *others]))
-        return f"\n\n{'-' * 40}\n".join(parts) + f"\n\n{self.summary}".rstrip()
 
 
 def check_pass(
@@ -104,6 +69,8 @@ def check_pass(
     max_relative_error: float | None = None,
     all_equal: bool = False,
     equal_nan: bool = True,
+    precision: Any = None,
+    min_sqnr: float | None = None,
     target: str | Target | None = None,
     neighbours: int | None = None,
     seed: int | None = None,
@@ -115,6 +82,9 @@ def check_pass(
     the reference run of the original, so a fault that they share cannot cancel out. Then the
     passes must stay right on up to `neighbours` similar programs. `reproducers` is the directory
     for test files that reproduce failures: by default a temporary one, and with False none.
+
+    A pass that narrows on purpose takes `precision`, the dtype to which any step may round. A
+    quantiser takes `min_sqnr`, the decibels that each output must keep.
     """
     __tracebackhide__ = True
     found = survey(
@@ -127,13 +97,15 @@ def check_pass(
         max_relative_error=max_relative_error,
         all_equal=all_equal,
         equal_nan=equal_nan,
+        precision=precision,
+        min_sqnr=min_sqnr,
         target=target,
         neighbours=neighbours,
         seed=seed,
         reproducers=reproducers,
     )
     if found.faults:
-        raise AssertionError(found.report())
+        raise AssertionError("\n".join([*found.verdict, found.report()]))
     found.require_checked()
 
 
@@ -149,6 +121,7 @@ def survey(
     seed: int | None = None,
     reproducers: str | Path | bool = True,
     known: Sequence[Cause] = (),
+    voice: Voice = SILENT,
     **tolerance: Any,
 ) -> Survey:
     """As `check_pass`, but it returns the faults that it finds, other than those that are `known`.
@@ -159,10 +132,25 @@ def survey(
     subject = _subject(test_passes, base_passes, Tolerance.of(**tolerance))
     budget, folder = _budget(neighbours), as_folder(reproducers)
     with seeded(seed):
+        original = subject.original(program, formats.plain(inputs))
+        sized = original.graphs() if original else iter(())
+        first = next(sized, None)
+        if original and (first is None or (subject.tolerance.min_sqnr and original.runs)):
+            trial = Trial.of(subject, original, voice)
+            found, record = trial.survey(effects), _record(subject)
+            record.update({} if trial.fault else sizes_of(found.run))
+            failures = trial.search(found, get_target(target or current_case().target), budget)
+            findings = [trial.finding] if trial.finding else findings_of(failures, known)
+            found.settle(findings, folder, record)
+            return found
+        program, inputs = first[:2] if first else (program, inputs)
         check = _Check(subject, program, inputs, target, effects)
         if isinstance(base_passes, DefaultPasses):
             check.leave_out_harmful_base()
-        return check.survey(budget, folder, known)
+        found, failure = check.first_survey(voice)
+        if original and first and found.fired:
+            failure = check.at_other_sizes(found, failure, original, chain([first], sized))
+        return check.survey(found, failure, budget, folder, known)
 
 
 def replay(
@@ -208,6 +196,16 @@ def _budget(neighbours: int | None) -> int:
     return int(given)
 
 
+def _record(subject: Passes) -> dict[str, Any]:
+    tolerance = subject.tolerance
+    return current_case().record(
+        "pass",
+        passes=[item.name for item in subject.tested],
+        tolerance=explicit_tolerance(tolerance.max_relative_error, tolerance.all_equal),
+        freedoms=sorted(tolerance.freedoms.union(*(x.freedoms for x in subject.tested))),
+    )
+
+
 class _Check:
     def __init__(
         self,
@@ -223,14 +221,9 @@ class _Check:
         self.effects, self.equal_nan = effects, tolerance.equal_nan
         self.target = get_target(target or case.target)
         self.graph, self.feeds = load_program(program, inputs)
-        self.given, self.notes = inputs, list[str]()
+        self.given, self.notes, self.is_told = inputs, list[str](), True
         self.rng = np.random.default_rng(case.next_seed())
-        self.record = case.record(
-            "pass",
-            passes=[item.name for item in subject.tested],
-            tolerance=explicit_tolerance(tolerance.max_relative_error, tolerance.all_equal),
-            freedoms=sorted(tolerance.freedoms.union(*(x.freedoms for x in subject.tested))),
-        )
+        self.record = _record(subject)
 
     def leave_out_harmful_base(self) -> None:
         bare = self.subject.replace(base=())
@@ -239,35 +232,53 @@ class _Check:
             self.subject = bare
             self.notes.append("the default base passes remove the pattern, so none was run")
 
-    def survey(self, budget: int, folder: Path | bool, known: Sequence[Cause]) -> Survey:
+    def first_survey(self, voice: Voice) -> tuple[Survey, Failure | None]:
         __tracebackhide__ = True
-        run = self.first_run()
-        found = Survey(run, notes=self.notes)
+        found = Survey(self.first_run(), notes=self.notes, voice=voice)
         self.record.update(notes=found.notes)
-        failure = self.as_written(run)
-        failures, granted = [failure] if failure else [], run.tolerance.freedoms
+        return found, self.as_written(found.run)
+
+    def at_other_sizes(
+        self,
+        found: Survey,
+        failure: Failure | None,
+        original: Original[Any],
+        sized: Iterator[Sized],
+    ) -> Failure | None:
+        """Runs the one result at each size after the first, and says how the model came out."""
+        first = next(sized)
+        right = [first.sizes] * (failure is None)
+        for graph, inputs, sizes in sized if right and not self.subject.base else ():
+            feeds, run = complete_feeds(graph, inputs, self.rng), found.run.at(graph)
+            with suppress(*NO_VERDICT):
+                fault, verdict, _ = run.check(feeds)
+                if fault and not (other := blamed(graph, run, feeds, fault)).note:
+                    failure = replace(other, edits=(Edit("values", f"it runs with {sizes}"),))
+                    break
+                right += [sizes] * (not fault and (verdict is None or verdict.conclusive))
+        if self.is_told and not (failure and failure.note):
+            found.say_how_it_went(original, right, failure is not None)
+        return failure
+
+    def survey(
+        self,
+        found: Survey,
+        failure: Failure | None,
+        budget: int,
+        folder: Path | bool,
+        known: Sequence[Cause],
+    ) -> Survey:
+        run, failures = found.run, [failure] if failure else []
         if budget and (failure is None or failure.note):
             explorer = Explorer(run, self.target, self.rng)
-            explorer.explore(self.graph, self.feeds, budget)
-            failures += explorer.failures
-            found.tally, found.unreached = dict(explorer.tally), explorer.unreached
-            granted |= explorer.granted
-            if mishaps := explorer.mishaps:
-                found.notes.append(
-                    f"opgauge itself failed on {len(mishaps)} neighbours: {mishaps[0]}"
-                )
+            failures += found.search(explorer, self.graph, self.feeds, budget)
         # After the neighbours, this also shows state that leaks from one graph to the next.
-        if not failures and (fault := run.subject.unstable(run)):
+        if not failures and not found.was_stopped and (fault := run.subject.unstable(run)):
             failures.append(blamed(self.graph, run, self.feeds, fault))
-        findings = enumerate(findings_of(failures, known))
-        found.findings = [each.reproduced(folder, confirm=not at) for at, each in findings]
-        found.notes += [finding.one_line for finding in found.findings if finding.note]
+        found.settle(findings_of(failures, known), folder, self.record)
         if failure and failure.blame.is_baseline:
             shown = (each for each in found.findings if each.first.blame.is_baseline)
             found.obstacle = next(shown, Finding(failure, failure))
-        self.record.update(neighbours=found.tally, unreached=found.unreached)
-        self.record["freedoms"] = sorted(granted.union(self.record["freedoms"]))
-        self.record.update(found.faults[0].fields() if found.faults else {})
         return found
 
     def first_run(self) -> PassRun:
@@ -296,7 +307,7 @@ class _Check:
         """Checks the author's own program. Raises if the test is at fault, and not the pass."""
         __tracebackhide__ = True
         if not run.fault:
-            self.record.update(_sizes(run))
+            self.record.update(sizes_of(run))
         try:
             failure = self.on_data(run)
             if self.effects and (failure is None or (failure.note and not run.fault)):
@@ -322,6 +333,7 @@ class _Check:
         except (Inconclusive, _Vacuous):
             if self.effects is not None:
                 raise
+            self.is_told = False
             self.notes.append(
                 "on the program as written, no data that was tried could show a fault"
             )
@@ -384,11 +396,3 @@ def _check_order(passes: Sequence[Pass], graph: Graph) -> None:
         if not known.issuperset(item.requires):
             apply_passes(graph, passes[: passes.index(item) + 1])
         known.update(item.provides)
-
-
-def _sizes(run: PassRun) -> dict[str, Any]:
-    old, new = run.counts
-    sizes: dict[str, Any] = {"ops": [old.total(), new.total()], "by_op": removed_ops(run)}
-    if run.after is not None and not run.subject.bridge:
-        sizes["kernels"] = [count_kernels(run.before), count_kernels(run.after)]
-    return sizes

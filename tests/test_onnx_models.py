@@ -16,7 +16,7 @@ from opgauge.compiler.ops.onnx import definition
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.errors import UnsupportedError
 from opgauge.harness.outside.onnx.corpus import models
-from opgauge.harness.outside.onnx.files import load_model
+from opgauge.harness.outside.onnx.files import open_model
 from opgauge.harness.outside.onnx.node_cases import FaultyCase, check_node_case
 from opgauge.harness.outside.onnx.runtime import Session
 from opgauge.harness.programs.feeds import complete_feeds
@@ -322,14 +322,14 @@ def test_sizes_called_by_a_question_mark_are_not_one_size():
 @pytest.mark.parametrize(
     ("node", "shape"),
     [
-        ("MaxPool<kernel_shape = [7]>(x)", (2, 1, 32)),
+        ("MaxPool<kernel_shape = [7]>(x)", (1, 1, 8)),
         ("Reshape(x, s)", (1, 1, 2)),
     ],
 )
 def test_the_commands_find_sizes_that_fit(tmp_path, node, shape):
     text = f"(float[N,1,W] x) => (float[?,?,?] y) <int64[3] s = {{1,1,2}}> {{ y = {node} }}"
     (tmp_path / "m.model").write_text(onnx.printer.to_text(model(text)))
-    assert load_model(tmp_path / "m.model").inputs[0].shape == shape
+    assert open_model(tmp_path / "m.model").whole().graph.inputs[0].shape == shape
 
 
 def test_large_weights_are_exported_as_they_were():

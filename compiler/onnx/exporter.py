@@ -65,8 +65,10 @@ def _write(graph: Graph) -> ModelProto:
     light = (numpy_helper.from_array(stored[x], names[x]) for x in stored if x not in weights)
     body.initializer.extend(light)
     onnx.checker.check_model(model, full_check=True)
-    if symbols or "value_info" in attrs:
+    if symbols or attrs.get("value_info"):
         model = onnx.shape_inference.infer_shapes(model)
+        if not attrs.get("value_info"):
+            del model.graph.value_info[:]
     if weights:
         del model.graph.input[len(inputs) :], model.graph.initializer[:]
         for x, array in stored.items():
@@ -94,12 +96,18 @@ def defaults(graph: Graph) -> dict[Value, Array]:
     return {x: array for x, array in named.items() if (array.dtype, array.shape) == x.type}
 
 
-def _symbols(graph: Graph) -> dict[Value, list[int | str]]:
+def _symbols(graph: Graph) -> dict[Value, list[int | str | None]]:
     """The shapes of the inputs that have symbolic sizes. One name stands for only one size."""
     named = dict(graph.attrs.get("symbolic", ()))
     sizes: dict[str, int] = {}
+
+    def dim(x: Value, axis: int, symbol: str | None) -> int | str | None:
+        if not symbol or sizes.setdefault(symbol, x.shape[axis]) != x.shape[axis]:
+            return x.shape[axis]
+        return None if symbol == f"{x.name}:{axis}" else symbol
+
     return {
-        x: [s if s and sizes.setdefault(s, n) == n else n for s, n in zip(named[x.name], x.shape)]
+        x: [dim(x, *each) for each in enumerate(named[x.name])]
         for x in graph.inputs
         if x.name in named and len(named[x.name]) == x.ndim
     }

@@ -43,11 +43,11 @@ def from_onnx(
     unless `keep_opset`. Without `opaque`, an op that only ONNX Runtime can run is refused.
     """
     proto = wellformed(load(model))
-    data = _by_name(proto.graph, inputs)
+    data = by_name(proto.graph, inputs)
     stored = {tensor.name for tensor in proto.graph.initializer}
     fed = [info for info in proto.graph.input if info.name in data or info.name not in stored]
     shapes = {name: _shape_of(name, feed) for name, feed in data.items()}
-    sizes = _symbolic_sizes(fed, shapes, dims)
+    sizes = symbolic_sizes(fed, shapes, dims)
     named = {i.name: Value(_input_type(i, shapes.get(i.name), sizes), i.name) for i in fed}
     arrays = {named[name]: check_feed(name, named[name].type, x) for name, x in data.items()}
     return read_model(upgraded(proto, keep_opset=keep_opset), named, arrays, opaque=opaque)
@@ -127,7 +127,7 @@ def _output(info: ValueInfoProto, values: Mapping[str, Value]) -> Value:
     return value
 
 
-def _by_name(graph: onnx.GraphProto, inputs: Feeds | None) -> dict[str, Any]:
+def by_name(graph: onnx.GraphProto, inputs: Feeds | None) -> dict[str, Any]:
     names = [info.name for info in graph.input]
     if inputs is None or isinstance(inputs, Mapping):
         for name in set(inputs or ()) - {*names}:
@@ -159,7 +159,7 @@ def _shape_of(name: str, feed: Any) -> Shape:
         raise OpgaugeError(f"input {name!r} is not an array: {error}") from None
 
 
-def _symbolic_sizes(
+def symbolic_sizes(
     fed: list[ValueInfoProto], shapes: Mapping[str, Shape], dims: Mapping[str, int] | int | None
 ) -> dict[str, int]:
     """By name from `dims`, then from the data, then the one size that `dims` gives for all."""

@@ -1,12 +1,13 @@
 """`opgauge check`: `check_pass` on a graph or model file, with no test written."""
 
 import argparse
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness.cli.loading import fitted, load_graph, load_passes, load_project
+from opgauge.harness.cli.loading import fitted, load_passes, load_program, load_project
 from opgauge.harness.plugin.options import COUNT, NAMES, PATH, POSITIVE, names_in
 
 
@@ -33,6 +34,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--allow", default="", metavar="A,B", help="freedoms to grant")
     add("--all-equal", action="store_true", help="allow no change in rounding")
     add("--strict", action="store_true", help="grant an ONNX pass no freedom")
+    add("--precision", metavar="DTYPE", help="any step may round to this, such as float16")
+    add("--min-sqnr", type=POSITIVE, metavar="DB", help="for a quantiser: what each output keeps")
+    add("--inputs", type=PATH, metavar="FILE.npz", help="data for some inputs or all, by name")
+    add("--dims", metavar="NAME=SIZE,...", help="sizes that a model leaves open")
     add("--neighbours", type=COUNT, metavar="N", help="how many graphs to try")
     add("--minutes", type=POSITIVE, metavar="M", help="search on all cores for this long")
     add("--target", default="cpu", help="default: cpu")
@@ -68,8 +73,10 @@ def _tested(args: argparse.Namespace) -> list[Any]:
 
 
 def _check(args: argparse.Namespace) -> int:
+    from opgauge.compiler.ir import Graph
     from opgauge.harness.cli.check_for_long import search_for
     from opgauge.harness.engine.expected_effects import why_not
+    from opgauge.harness.engine.surveys import Voice
     from opgauge.harness.pass_check import survey
 
     passes = _tested(args)
@@ -77,14 +84,17 @@ def _check(args: argparse.Namespace) -> int:
         return _check_corpus(passes, args)
     check = partial(
         survey,
-        graph := load_graph(args.file),
+        *load_program(args.file, args.inputs, args.dims),
         test_passes=fitted(passes, args.file, strict=args.strict),
         base_passes=fitted(load_passes(args.base), args.file),
         allow=names_in(args.allow),
         all_equal=args.all_equal,
+        precision=args.precision,
+        min_sqnr=args.min_sqnr,
         reproducers=args.out or True,
     )
-    found = check(neighbours=args.neighbours)
+    voice = Voice(partial(print, "...", file=sys.stderr, flush=True), partial(print, flush=True))
+    found = check(neighbours=args.neighbours, voice=voice)
     for note in found.notes:
         print(f"note: {note}")
     if found.faults:
@@ -92,9 +102,17 @@ def _check(args: argparse.Namespace) -> int:
     elif found.obstacle:
         found.require_checked()
     elif not found.fired:
-        reason = why_not(graph, found.run) or ", so nothing was checked"
+        reason = (
+            why_not(
+                graph if isinstance(graph := check.args[0], Graph) else found.run.before, found.run
+            )
+            or ", so nothing was checked"
+        )
         print(f"{found.run.subject.label} did not fire{reason}")
         return 1
+    if found.was_stopped:
+        print(f"The search was stopped.\n{found.summary * (not found.faults)}".rstrip())
+        return 1 if found.faults else 130
     if args.minutes and found.tally:
         return search_for(args.minutes, check, found, args.seed)
     if not found.faults:
@@ -112,9 +130,16 @@ def _check_corpus(passes: list[Any], args: argparse.Namespace) -> int:
 
     if len(passes) != 1 or isinstance(passes[0], str | Rule):
         raise OpgaugeError("give a FILE, or one ONNX pass as module:function")
-    if args.base or args.allow or args.all_equal or args.minutes:
-        raise OpgaugeError("--base, --allow, --all-equal and --minutes need a FILE")
+    for name in ("base", "allow", "all_equal", "minutes", "inputs", "dims", "min_sqnr"):
+        if getattr(args, name):
+            raise OpgaugeError(f"--{name.replace('_', '-')} needs a FILE")
     from opgauge.harness.outside.onnx.corpus import graphs
 
     (tested,) = passes if isinstance(passes[0], Pass) else fitted(passes, None, strict=args.strict)
-    return check_corpus(tested, graphs(), neighbours=args.neighbours, reproducers=args.out or True)
+    return check_corpus(
+        tested,
+        graphs(),
+        neighbours=args.neighbours,
+        precision=args.precision,
+        reproducers=args.out or True,
+    )

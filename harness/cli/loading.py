@@ -1,5 +1,7 @@
 """Loading what a command line names: the project, a graph file, and passes."""
 
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,13 @@ def load_project() -> Settings:
 
 
 def load_graph(path: Path) -> Any:
+    from opgauge.harness.loading import as_graph
+
+    return as_graph(*load_program(path))
+
+
+def load_program(path: Path, inputs: str | None = None, dims: str | None = None) -> tuple[Any, Any]:
+    """A program for a check, and its inputs. A model holds its own."""
     from opgauge.compiler.frontend import parse
     from opgauge.harness.outside.formats import is_onnx_file
     from opgauge.reports.disk import MIB, require_at_most
@@ -25,16 +34,43 @@ def load_graph(path: Path) -> Any:
     require_at_most(path, path.stat().st_size, _GRAPH_FILE_MIB * MIB)
     if not path.is_file():  # it is read twice, and a device may never end
         raise OpgaugeError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
+    feeds = _load_arrays(Path(inputs)) if inputs else None
     if is_onnx_file(path):
-        from opgauge.harness.outside.onnx.files import load_model
+        from opgauge.harness.outside.onnx.files import open_model
 
-        return load_model(path)
+        return open_model(path, feeds, _sizes_in(dims or "")), None
+    if dims:
+        raise OpgaugeError(f"--dims is for a model, and {path} has no size that is open")
     try:
-        return parse(path.read_text(encoding="utf-8-sig"))
+        return parse(path.read_text(encoding="utf-8-sig")), feeds
     except UnicodeDecodeError as error:
         raise not_utf8(path, error) from None
     except OpgaugeError as error:
         raise OpgaugeError(f"{path}: {error}") from None
+
+
+def _load_arrays(path: Path) -> dict[str, Any] | list[Any]:
+    """By name, or in order if they were saved with no names."""
+    import numpy as np
+
+    if not zipfile.is_zipfile(path.resolve(strict=True)):
+        raise OpgaugeError(f"{path} is not a .npz file; write one with np.savez(file, name=array)")
+    try:
+        with np.load(path) as file:
+            arrays = dict(file)
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise OpgaugeError(f"cannot read {path}: {error}") from None
+    if not arrays:
+        raise OpgaugeError(f"{path} holds no array")
+    return [*arrays.values()] if [*arrays] == [f"arr_{i}" for i in range(len(arrays))] else arrays
+
+
+def _sizes_in(text: str) -> dict[str, int]:
+    pairs = [word.rpartition("=") for word in names_in(text)]
+    for name, sign, size in pairs:
+        if not name or not size.strip().isdecimal():
+            raise OpgaugeError(f"--dims takes NAME=SIZE, not {name + sign + size!r}")
+    return {name.strip(): int(size) for name, _, size in pairs}
 
 
 def load_passes(words: list[str]) -> list[Any]:

@@ -43,6 +43,7 @@ from opgauge.harness.engine.subject import (
 from opgauge.harness.isolation.cpu_limit import VARIABLE, OutOfTime, allowed_seconds, within
 from opgauge.harness.oracle import Expectation, Inconclusive, Verdict
 from opgauge.harness.outside.bridge import Bridge, Evidence, ForeignPass
+from opgauge.harness.outside.original import Original
 from opgauge.harness.pass_sources import spelling, target_spelling
 from opgauge.harness.programs.feedback import Watcher, collected, collecting, is_installed
 
@@ -88,6 +89,16 @@ class PassRun(Run):
     def unchanged(self) -> Native:
         return Native(self.before, self.subject.target)
 
+    def at(self, graph: Graph) -> PassRun:
+        """The same foreign result, for a graph that is the same model at other sizes."""
+        assert isinstance(self.result, Foreign)
+        bridge, model = self.result.bridge, self.result.model
+        try:
+            result = Foreign(bridge, model, graph, bridge.load(model, graph))
+        except VerifyError as error:
+            return replace(self, before=graph, result=None, fault=fault_of(error, None, graph))
+        return replace(self, before=graph, result=result)
+
     def on(self, target: Target) -> PassRun:
         assert self.after is not None
         return replace(
@@ -115,6 +126,13 @@ class Passes(Subject):
     def bridge(self) -> Bridge[Any] | None:
         """The format of the passes, if they are all foreign."""
         return self.foreign[0].bridge if len(self.foreign) == len(self.tested) else None
+
+    def original(self, program: Any, inputs: Any) -> Original[Any] | None:
+        """The program as its user has it, if all the passes are of its format."""
+        bridges = {
+            x.bridge if isinstance(x, ForeignPass) else None for x in (*self.base, *self.tested)
+        }
+        return self.bridge.original(program, inputs) if self.bridge and len(bridges) == 1 else None
 
     def after_base(self, graph: Graph, *, check: bool = False) -> Graph:
         stage: Stage = Native(graph)
@@ -147,7 +165,7 @@ class Passes(Subject):
             except UnsupportedError:
                 raise
             except (Exception, SystemExit, OutOfTime) as error:
-                fault = _fault_of(error, log.running, before)
+                fault = fault_of(error, log.running, before)
                 foreign += [item] if isinstance(item, ForeignPass) else []
         if len(log.firings) >= most:
             rules = ", ".join(sorted({firing.rule for firing in log.firings[-100:]}))
@@ -209,10 +227,15 @@ class Passes(Subject):
                 Fault(subject.WRONG_TYPE, "the outputs were {}, and are now {}".format(*texts))
             )
         # Most rewrites change no bit, and then there is nothing for the oracle to weigh.
-        if all(a.tobytes() == b.tobytes() for a, b in zip(expected, actual)):
+        if all(a.tobytes() == b.tobytes() for a, b in zip(expected, actual)) or (
+            self.on_neighbours and not self.tolerance.speaks_of(run.before, feeds, known)
+        ):
             judgement = Judgement()
         else:
             judgement = Judgement.of(self._weighed(run, feeds, actual, observed))
+        if judgement.fault and run.result:
+            hint = self.tolerance.hint(run.unchanged.dtypes, run.result.dtypes)
+            return judgement._replace(fault=judgement.fault._replace(hint=hint))
         if isinstance(stage := run.result, Foreign) and not judgement.fault:
             alias = stage.bridge.new_alias(stage.runner)
             return Judgement(Fault(subject.ALIASED, alias)) if alias else judgement
@@ -233,14 +256,16 @@ class Passes(Subject):
         actual: Sequence[Array],
         observed: Sequence[Array] | None,
     ) -> Verdict:
-        tolerance = run.tolerance
+        tolerance, precision = run.tolerance, run.tolerance.precision
         if observed and self.bridge:
             with suppress(*DATA_ERRORS):  # its runtime may refuse what the oracle tries
-                expectation = Expectation(self.bridge.meaning(run.before), feeds)
+                expectation = Expectation(
+                    self.bridge.meaning(run.before), feeds, precision=precision
+                )
                 if tolerance.computed.judge(expectation, observed).ok:
                     return tolerance.judge(expectation, actual, observed)
             raise Inconclusive("inconclusive: the results differ, and the program has no bound")
-        expectation = Expectation(run.before, feeds)
+        expectation = Expectation(run.before, feeds, precision=precision)
         # A target's exp and sums are not NumPy's to the bit, so it is measured from itself.
         against = run.unchanged(*feeds) if self.target and tolerance.is_explicit else None
         verdict = tolerance.judge(expectation, actual, against)
@@ -384,7 +409,7 @@ def _watched(item: Pass) -> Pass:
     return _WATCHED[item]
 
 
-def _fault_of(error: BaseException, rule: str | None, graph: Graph) -> Fault:
+def fault_of(error: BaseException, rule: str | None, graph: Graph) -> Fault:
     frames = traceback.extract_tb(error.__traceback__)
     own = [x for x in frames if not is_installed(x.filename)] or frames
     place = f"\n  at {own[-1].filename}:{own[-1].lineno}, in {own[-1].name}"

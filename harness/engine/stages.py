@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir import Array, DType, Graph
 from opgauge.compiler.ops.reference import evaluate_values
 from opgauge.compiler.runtime import Target
 from opgauge.harness.outside.bridge import Bridge, Runner
@@ -26,6 +26,10 @@ class Native:
     @property
     def op_counts(self) -> Counter[str]:
         return self.graph.op_counts()
+
+    @property
+    def dtypes(self) -> set[DType]:
+        return {value.dtype for value in self.graph.users}
 
     @property
     def allowances(self) -> frozenset[str]:
@@ -60,6 +64,10 @@ class Foreign:
     @property
     def op_counts(self) -> Counter[str]:
         return self.bridge.op_counts(self.model)
+
+    @property
+    def dtypes(self) -> set[DType]:
+        return self.bridge.dtypes(self.model)
 
     @cached_property
     def allowances(self) -> frozenset[str]:

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
-from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir import Array, DType, Graph, Value
 from opgauge.compiler.passes import FREEDOMS, as_freedoms
 from opgauge.compiler.patterns.rewriter import Log
-from opgauge.harness.arguments import check_flag, explicit_tolerance
+from opgauge.harness.arguments import check_flag, explicit_tolerance, lossy_tolerance
 from opgauge.harness.oracle import Expectation, Verdict
+from opgauge.harness.oracle.lossy import is_in_range, judge_by_sqnr, narrowing_hint
 from opgauge.harness.programs.feedback import Feedback
 
 WRONG_VALUES, WRONG_TYPE, WRONG_GRADIENT = (
@@ -35,6 +36,7 @@ class Fault(NamedTuple):
     rule: str | None = None  # known here only if the rule itself raised
     verdict: Verdict | None = None
     error: BaseException | None = None
+    hint: str = ""
 
     @property
     def dear(self) -> bool:
@@ -44,7 +46,8 @@ class Fault(NamedTuple):
     @property
     def message(self) -> str:
         """With the freedom that would excuse it, which takes time to find."""
-        return self.verdict.message if self.verdict else self.problem
+        text = self.verdict.message if self.verdict else self.problem
+        return f"{text}\n{self.hint}" if self.hint else text
 
 
 class Judgement(NamedTuple):
@@ -72,6 +75,8 @@ class Tolerance:
     max_relative_error: float | None = None
     all_equal: bool = False
     equal_nan: bool = True
+    precision: DType | None = None
+    min_sqnr: float | None = None
 
     @classmethod
     def of(
@@ -80,12 +85,15 @@ class Tolerance:
         max_relative_error: float | None = None,
         all_equal: bool = False,
         equal_nan: bool = True,
+        precision: Any = None,
+        min_sqnr: float | None = None,
     ) -> Tolerance:
         """From the keywords of a check."""
-        explicit_tolerance(max_relative_error, all_equal)
+        explicit = explicit_tolerance(max_relative_error, all_equal)
+        lossy = lossy_tolerance(precision, min_sqnr, explicit)
         check_flag("equal_nan", equal_nan)
         number = None if max_relative_error is None else float(max_relative_error)
-        return cls(as_freedoms(allow), number, bool(all_equal), bool(equal_nan))
+        return cls(as_freedoms(allow), number, bool(all_equal), bool(equal_nan), *lossy)
 
     def replace(self, **changes: Any) -> Tolerance:
         return dataclasses.replace(self, **changes)
@@ -105,11 +113,29 @@ class Tolerance:
     def judge(
         self, expectation: Expectation, actual: Any, against: Sequence[Array] | None = None
     ) -> Verdict:
-        return expectation.judge(actual, against=against, **vars(self))
+        """`precision` is for whoever makes the expectation."""
+        if self.min_sqnr is not None:
+            return judge_by_sqnr(against or expectation.reference, actual, self.min_sqnr)
+        options = {key: x for key, x in vars(self).items() if key not in ("precision", "min_sqnr")}
+        return expectation.judge(actual, against=against, **options)
+
+    def speaks_of(self, graph: Graph, feeds: Sequence[Array], known: Mapping[Value, Array]) -> bool:
+        """Whether a lossy pass promises anything for these values of a neighbour."""
+        if self.precision is None:
+            return self.min_sqnr is None
+        values = {**dict(zip(graph.inputs, feeds)), **known}
+        given = {*graph.inputs, *(node.output for node in graph.nodes if not node.inputs)}
+        return all(is_in_range(x, self.precision, is_given=v in given) for v, x in values.items())
+
+    def hint(self, old: set[DType], new: set[DType]) -> str:
+        """Which option a pass needs if it brings in narrower dtypes on purpose."""
+        is_lossy = self.precision is not None or self.min_sqnr is not None
+        return "" if is_lossy else narrowing_hint(old, new)
 
     def keywords(self) -> dict[str, str]:
         """As the source of the keywords of a check."""
         given = {"allow": sorted(self.freedoms & {*FREEDOMS}), **vars(self)}
+        given["precision"] = None if self.precision is None else self.precision.name
         defaults = {"allow": [], **vars(Tolerance()), "freedoms": self.freedoms}
         return {key: repr(item) for key, item in given.items() if item != defaults[key]}
 

@@ -184,6 +184,11 @@ class Sandbox(Generic[Answer]):
     def start(self) -> Worker[Answer] | None:
         return Worker(self.function) if CAN_FORK else None
 
+    def close(self) -> None:
+        """Frees the worker's memory. The next call starts another."""
+        if self.worker:
+            self.worker.stop()
+
     def __call__(self, *args: Any) -> Answer:
         if not (self.worker and self.worker.stop.alive and self.worker.owner == os.getpid()):
             self.worker = self.start()

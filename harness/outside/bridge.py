@@ -2,16 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir import Array, DType, Graph
 from opgauge.compiler.passes import Pass
 from opgauge.errors import OpgaugeError, PassCrash, UnsupportedError
 from opgauge.harness.isolation.workers import Died, Raised, Sandbox, describe
+from opgauge.harness.outside.original import Original
 from opgauge.harness.programs.edits import Proposer
 from opgauge.harness.programs.feedback import Feedback, Watcher, collected, collecting
 
@@ -99,6 +100,18 @@ class Bridge(ABC, Generic[Model]):
     def new_alias(self, runner: Runner) -> str | None:
         """Says what the last call's outputs share memory with, where the original's do not."""
         return None
+
+    def dtypes(self, model: Model) -> set[DType]:
+        """Those that it computes in. If a pass brings in narrower ones, a failure says so."""
+        return set()
+
+    def original(self, program: Any, inputs: Any) -> Original[Model] | None:
+        """The program, if it is a model of this format that a pass should be given as it is."""
+        return None
+
+    def resized(self, graph: Graph) -> Iterator[Graph]:
+        """Graphs that export as the same model, and have other sizes where it leaves them open."""
+        return iter(())
 
     def accepts(self, graph: Graph) -> bool:
         """Whether a neighbour is valid in this format, so that a pass must answer for it."""

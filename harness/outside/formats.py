@@ -10,12 +10,15 @@ from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ops.reference import Feeds
 from opgauge.errors import unknown
 from opgauge.harness.outside.bridge import Bridge
+from opgauge.harness.outside.original import Original
 
 KINDS = "an ONNX model or a PyTorch program"
 _BLANK = b" \t\r\n\xef\xbb\xbf"
 
 
 def importer_of(program: Any) -> Callable[[Any, Feeds | None], Graph] | None:
+    if isinstance(program, Original):
+        return lambda model, inputs: model.whole().graph
     if type(program).__name__ == "ModelProto":
         from opgauge.compiler.onnx import from_onnx
 

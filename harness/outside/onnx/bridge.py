@@ -1,7 +1,7 @@
 """ONNX as a format whose passes can be checked."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -11,25 +11,30 @@ import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto
 
-from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir import Array, DType, Graph
 from opgauge.compiler.ir.types import is_float
-from opgauge.compiler.onnx.exporter import serialised, to_onnx
+from opgauge.compiler.onnx.exporter import defaults, serialised, to_onnx
+from opgauge.compiler.onnx.importer import from_onnx, symbolic_sizes
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx import lookup
 from opgauge.compiler.ops.onnx.definition import PREFIX
 from opgauge.compiler.ops.onnx.nodes import Older
-from opgauge.compiler.ops.onnx.opaque import Opaque
+from opgauge.compiler.ops.onnx.opaque import RANDOM, Opaque
 from opgauge.compiler.ops.onnx.protos import DOMAINS, INVALID, array_of
 from opgauge.compiler.ops.onnx.upgrading import opset_of
 from opgauge.compiler.passes import Pass
 from opgauge.errors import OpgaugeError, UnsupportedError, VerifyError
 from opgauge.harness.isolation.workers import TIMEOUT, Died, Raised, Sandbox
 from opgauge.harness.outside.bridge import Bridge, Evidence, Isolated
-from opgauge.harness.outside.onnx import result, validity
+from opgauge.harness.outside.onnx import result, sizes, validity
 from opgauge.harness.outside.onnx.edits import DEFAULTS, PROPOSERS
+from opgauge.harness.outside.onnx.inputs import Inputs, Sizes
+from opgauge.harness.outside.onnx.original import UserModel
 from opgauge.harness.outside.onnx.reproducer import write_reproducer
 from opgauge.harness.outside.onnx.runtime import require_runtime
+from opgauge.harness.outside.original import Sized
+from opgauge.harness.programs.excerpts import is_large
 
 Optimiser: TypeAlias = Callable[[ModelProto], Any]
 
@@ -69,12 +74,16 @@ class _Checked:
         given = serialised(model)
         if (data := self.call(given)) == given:
             return model
-        return _valid(data, f"{self.call.name} returned an invalid model")
+        return _valid(data, f"{self.call.name} returned an invalid model", given)
 
 
-def _valid(data: bytes, problem: str) -> ModelProto:
+def _valid(data: bytes, problem: str, given: bytes = b"") -> ModelProto:
+    """The runtime takes many models that the checker does not. A pass need not mend those."""
     try:
-        if report := _judge_apart(data):
+        report = _judge_apart(data, True)
+        if report and given and _judge_apart(given, True):
+            report = _judge_apart(data, False)
+        if report:
             raise VerifyError(f"{problem}: {report}")
     except (Raised, Died) as error:
         raise VerifyError(f"{problem}, on which ONNX's checker fails: {error}") from None
@@ -92,14 +101,15 @@ class OnnxBridge(Bridge[ModelProto]):
 
     def export(self, graph: Graph) -> ModelProto:
         """One graph is exported several times in a row, and a pass gets only a copy."""
+        if (source := sizes.source_of(graph)) is not None:
+            return source
         if self._last is None or self._last[0] is not graph:
             self._last = graph, to_onnx(graph)
         return self._last[1]
 
     def load(self, model: ModelProto, graph: Graph) -> result.Result:
-        before = self.export(graph)
         try:
-            return result.Result(graph, before, model, *result.interface(graph, before, model))
+            return result.result_of(graph, self.export(graph), model)
         except VerifyError as error:
             problem = f"it returned an invalid model: {error}"
             raise VerifyError(f"{problem}\n\n{self.text(model)}") from None
@@ -121,6 +131,36 @@ class OnnxBridge(Bridge[ModelProto]):
     def op_counts(self, model: ModelProto) -> Counter[str]:
         return result.op_counts(model)
 
+    def dtypes(self, model: ModelProto) -> set[DType]:
+        return result.dtypes(model)
+
+    def original(self, program: Any, inputs: Any) -> UserModel | None:
+        if isinstance(program, Graph) and "opset" in program.attrs and _needs_runtime(program):
+            model = self.export(program)
+            shapes = {program.names[x]: x.shape for x in program.inputs}
+            fed = [info for info in model.graph.input if info.name in shapes]
+            return UserModel(model, inputs, symbolic_sizes(fed, shapes, None))
+        if isinstance(program, ModelProto):
+            return UserModel(program, inputs)
+        return program if isinstance(program, UserModel) else None
+
+    def resized(self, graph: Graph) -> Iterator[Graph]:
+        if not graph.attrs.get("symbolic"):
+            return
+        model, bound = (
+            self.export(graph),
+            {
+                graph.names[x]: data
+                for x, data in (defaults(graph) | validity.bound_inputs(graph)).items()
+            },
+        )
+
+        def read(dims: Sizes) -> Sized:
+            return Sized(from_onnx(model, bound, dims=dims, keep_opset=True), bound)
+
+        others = sizes.others(model, graph, Inputs(model.graph, bound, {}), read, [(1, 1)])
+        yield from filter(self.accepts, (other.graph for other in others))
+
     def accepts(self, graph: Graph) -> bool:
         return super().accepts(graph) and validity.runs(graph, self.export(graph))
 
@@ -131,7 +171,9 @@ class OnnxBridge(Bridge[ModelProto]):
         return frozenset({"approximate"} if result.is_inexact(model, graph) else ())
 
     def is_corner(self, graph: Graph, feeds: Sequence[Array] | None) -> bool:
-        """NaN, infinite or empty data, or an initializer that a feed overrides."""
+        """NaN, infinite or empty data, an odd mask, or an initializer that a feed overrides."""
+        if validity.has_odd_mask(graph, feeds or ()):
+            return True
         constants = [node.attrs["value"] for node in graph.nodes if node.op == "constant"]
         floats = [array for array in constants if is_float(array.dtype)]
         if graph.attrs.get(DEFAULTS) or not all(x.size for x in (*graph.inputs, *floats)):
@@ -145,11 +187,12 @@ class OnnxBridge(Bridge[ModelProto]):
         return {name.rpartition(".")[2] for name in super().cause(graph)}
 
     def reproducer(self, evidence: Evidence, folder: Path) -> Path:
-        calls = [item.apply for item in evidence.passes]
-        limits = [x.call.sandbox.patience for x in calls if isinstance(x, _Checked)]
-        return write_reproducer(
-            evidence, self.export(evidence.graph), folder, sum(limits) or TIMEOUT
-        )
+        return write_reproducer(evidence, self.export(evidence.graph), folder)
+
+
+def _needs_runtime(graph: Graph) -> bool:
+    """Whether the reference would take too long, or cannot draw what the model draws."""
+    return is_large(graph) or any(op.rpartition(".")[2] in RANDOM for op in graph.op_counts())
 
 
 ONNX = OnnxBridge()
@@ -165,12 +208,12 @@ def _ops() -> list[str]:
     return sorted(op.name for op in own if op.name.startswith(PREFIX))
 
 
-def _judge(data: bytes) -> str:
+def _judge(data: bytes, checks: bool) -> str:
     """Why a model is invalid, and its text, or nothing if it is valid."""
     model = ModelProto.FromString(data)
     try:
         wellformed(model)
-        if not any(_is_unofficial(node, opset_of(model)) for node in model.graph.node):
+        if checks and not any(_is_unofficial(node, opset_of(model)) for node in model.graph.node):
             onnx.checker.check_model(data, full_check=True)
         for tensor in model.graph.initializer:
             with suppress(UnsupportedError):

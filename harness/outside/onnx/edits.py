@@ -36,12 +36,23 @@ def _inner_shapes(draft: Draft, dice: Dice) -> Edit:
 
 
 def _symbolic_sizes(draft: Draft, dice: Dice) -> Edit:
-    what, count = dice.pick((("first size", 1), ("sizes", None)))
+    """Equal sizes share a name, or each has its own, or none has any, as `input:axis` says."""
+    which, count = dice.pick((("first size", 1), ("sizes", None), ("sizes", None)))
+    how, spelling = dice.deal(
+        (("symbolic", "N{size}"), ("unnamed", "{name}:{axis}"), ("unrelated", "{name}_{axis}"))
+    )
     symbols = tuple(
-        (name, tuple(f"N{n}" if count is None or i < count else None for i, n in enumerate(shape)))
+        (
+            name,
+            tuple(
+                spelling.format(name=name, axis=i, size=n) if count is None or i < count else None
+                for i, n in enumerate(shape)
+            ),
+        )
         for name, (_, shape) in draft.inputs.items()
     )
-    return Annotate("shapes", f"the inputs have symbolic {what}", {"symbolic": symbols})
+    attrs = {"symbolic": symbols, "value_info": dice.chance(0.8)}
+    return Annotate("shapes", f"the inputs have {how} {which}", attrs)
 
 
 def _declarations(draft: Draft) -> Iterator[Place]:

@@ -5,19 +5,20 @@ from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import onnx
-from onnx import ModelProto, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
-from opgauge.compiler.ir import Array, Graph, Node, Value
+from opgauge.compiler.ir import Array, DType, Graph, Node, Value
 from opgauge.compiler.ir.types import F64, is_float
 from opgauge.compiler.onnx.importer import read_model
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx.nodes import lacking
-from opgauge.compiler.ops.onnx.opaque import Opaque
-from opgauge.compiler.ops.onnx.protos import ELEMENT_TYPES
+from opgauge.compiler.ops.onnx.opaque import RANDOM, Opaque
+from opgauge.compiler.ops.onnx.scopes import all_nodes, captures
 from opgauge.compiler.ops.onnx.upgrading import upgraded
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.errors import OpgaugeError, VerifyError
@@ -114,43 +115,91 @@ def text_of(model: ModelProto) -> str:
         return summary
 
 
+def _digest(tensor: TensorProto) -> Hashable:
+    is_text = tensor.data_type == TensorProto.STRING
+    data = (
+        (*tensor.string_data,)
+        if is_text
+        else tensor.raw_data or numpy_helper.to_array(tensor).tobytes()
+    )
+    return hash((tensor.data_type, *tensor.dims, data))
+
+
+def constants_of(model: ModelProto) -> dict[str, Hashable]:
+    """A key for the data of each initializer and Constant."""
+    keys = {tensor.name: _digest(tensor) for tensor in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type == "Constant" and node.attribute and node.output:
+            item = node.attribute[0]
+            keys[node.output[0]] = _digest(item.t) if item.name == "value" else operation(node)
+    return keys
+
+
+def operation(node: NodeProto) -> Hashable:
+    attrs = sorted(item.SerializeToString() for item in node.attribute)
+    return hash((node.domain.removeprefix("ai.onnx"), node.op_type, node.overload, *attrs))
+
+
 def structure(model: ModelProto) -> Hashable:
     """What a model computes and how, whatever the names of its values and its order of nodes."""
-    keys: dict[str, Hashable] = {info.name: info.name for info in model.graph.input}
-    for tensor in model.graph.initializer:
-        data = tensor.raw_data or numpy_helper.to_array(tensor).tobytes()
-        keys[tensor.name] = hash((tensor.data_type, *tensor.dims, data))
-    for node in model.graph.node:
-        attrs = sorted(item.SerializeToString() for item in node.attribute)
-        key = (
-            node.domain.removeprefix("ai.onnx"),
-            node.op_type,
-            *attrs,
-            *map(keys.get, node.input),
-        )
+    graph = model.graph
+    keys: dict[str, Hashable] = {x.name: (x.name, _fixed_sizes(x)) for x in graph.input}
+    keys.update((tensor.name, _digest(tensor)) for tensor in graph.initializer)
+    keys.update((x.values.name, x.SerializeToString()) for x in graph.sparse_initializer)
+    versions = {x.domain.removeprefix("ai.onnx"): x.version for x in model.opset_import}
+    draws = count()
+    for node in graph.node:
+        version = versions.get(node.domain.removeprefix("ai.onnx"))
+        key = (operation(node), version, *map(keys.get, (*node.input, *captures(node))))
+        # Two random ops on the same operands give two values.
+        key += (next(draws),) * (node.op_type in RANDOM)
         keys.update((name, hash((i, *key))) for i, name in enumerate(node.output) if name)
-    sizes = len(model.graph.node), len(model.graph.initializer)
-    return sizes, tuple(keys.get(info.name) for info in model.graph.output)
+    functions = frozenset(function.SerializeToString() for function in model.functions)
+    sizes = len(graph.node), len(graph.initializer)
+    return sizes, functions, tuple(keys.get(info.name) for info in graph.output)
+
+
+def _fixed_sizes(info: ValueInfoProto) -> tuple[int, ...]:
+    return tuple(max(dim.dim_value, 0) for dim in info.type.tensor_type.shape.dim)
+
+
+def dtypes(model: ModelProto) -> set[DType]:
+    graph = model.graph
+    codes = {x.data_type for x in graph.initializer}
+    codes |= {x.type.tensor_type.elem_type for x in (*graph.input, *graph.output)}
+    for node in all_nodes(graph):
+        codes |= {x.i if x.name == "to" else x.t.data_type for x in node.attribute}
+        codes |= {TensorProto.UINT8} if "Quantize" in node.op_type else set()
+    return {helper.tensor_dtype_to_np_dtype(x) for x in codes & {*helper.get_all_tensor_dtypes()}}
 
 
 def interface(
-    graph: Graph, before: ModelProto, after: ModelProto
-) -> tuple[dict[str, Value], list[int]]:
-    """The value for each input that the result keeps, and where it has each of the outputs."""
+    fed: Sequence[str], before: ModelProto, after: ModelProto
+) -> tuple[dict[str, str], list[int]]:
+    """Which of `fed` each input of the result is, and where it has each of the outputs."""
     stored = {tensor.name for tensor in after.graph.initializer}
-    inputs = {graph.names[x]: x for x in graph.inputs}
-    needed = [i.name for i in after.graph.input if i.name in inputs or i.name not in stored]
-    if added := [name for name in needed if name not in inputs]:
-        if len(needed) != len(inputs):
+    needed = [i.name for i in after.graph.input if i.name in fed or i.name not in stored]
+    inputs = dict(zip(needed, needed))
+    if added := [name for name in needed if name not in fed]:
+        if len(needed) != len(fed):
             raise VerifyError(f"it has the new input {added[0]!r}")
-        inputs = dict(zip(needed, graph.inputs))  # only renamed
+        inputs = dict(zip(needed, fed))  # only renamed
+    codes = {info.name: info.type.tensor_type.elem_type for info in before.graph.input}
     for info in after.graph.input:
-        code = info.type.tensor_type.elem_type
-        if info.name in inputs and code != ELEMENT_TYPES[inputs[info.name].dtype]:
+        if info.name in inputs and info.type.tensor_type.elem_type != codes[inputs[info.name]]:
             raise VerifyError(f"it changes the element type of the input {info.name!r}")
     old, new = ([info.name for info in model.graph.output] for model in (before, after))
     if len(old) != len(new):
         raise VerifyError(f"its outputs are {new}, not {old}")
     places = {name: i for i, name in enumerate(new)}
-    order = [places[name] for name in old] if {*old} == {*new} else list(range(len(old)))
-    return {name: inputs[name] for name in needed}, order
+    return inputs, [places[name] for name in old] if {*old} == {*new} else list(range(len(old)))
+
+
+def result_of(graph: Graph, before: ModelProto, after: ModelProto) -> Result:
+    values = {graph.names[x]: x for x in graph.inputs}
+    names, order = interface([*values], before, after)
+    inputs = {new: values[old] for new, old in names.items()}
+    for info in (x for x in after.graph.input if x.name in inputs):
+        if any(n not in (0, size) for n, size in zip(_fixed_sizes(info), inputs[info.name].shape)):
+            raise VerifyError(f"its input {info.name!r} no longer takes {inputs[info.name].type}")
+    return Result(graph, before, after, inputs, order)

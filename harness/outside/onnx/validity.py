@@ -13,6 +13,7 @@ from opgauge.compiler.ops.onnx.reduction import FOLDS
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate, evaluate_all, evaluate_node
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.workers import Died, Raised
+from opgauge.harness.outside.onnx.inputs import is_mask, is_padding
 from opgauge.harness.outside.onnx.runtime import run_apart
 
 # ONNX does not say where these rank a NaN.
@@ -67,6 +68,13 @@ def _writes_twice(node: Node, operands: Sequence[Array]) -> bool:
     x, indices, updates = operands
     marked = _reference(node, [np.zeros(x.shape), indices, np.ones(updates.shape)])
     return bool(marked.sum() < updates.size)
+
+
+def has_odd_mask(graph: Graph, feeds: Sequence[Array]) -> bool:
+    masks = (
+        x for v, x in zip(graph.inputs, feeds) if is_integer(v.dtype) and is_mask(v.name or "")
+    )
+    return not all(map(is_padding, masks))
 
 
 def runs(graph: Graph, model: ModelProto) -> bool:

@@ -7,13 +7,12 @@ from onnx import ModelProto, parser, shape_inference
 
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.onnx import from_onnx
-from opgauge.harness.outside.onnx.files import SYMBOLIC_SIZE
 
 HEADER = '<ir_version: 10, opset_import: ["" : 18]>\n'
 
 
 def graphs() -> dict[str, Graph]:
-    return {name: from_onnx(model, dims=SYMBOLIC_SIZE) for name, model in models().items()}
+    return {name: from_onnx(model, dims=2) for name, model in models().items()}
 
 
 def models() -> dict[str, ModelProto]:
