@@ -268,20 +268,24 @@ class TestSums:
         assert right(lambda b, x, w: layers(b.relu, x, w), [x, w], exact)
         assert wrong(lambda b, x, w: layers(b.relu, x, w), [x, w], exact * np.float32(1.01))
 
-    def test_and_through_six_transformer_blocks(self):
-        def blocks(b, x, *w):
+    @pytest.mark.parametrize("freedoms", [(), LOOSE])
+    @pytest.mark.parametrize("hidden", [0, -1e4, np.finfo(np.float32).min, -inf])
+    def test_and_through_six_transformer_blocks(self, hidden, freedoms):
+        mask = np.triu(np.full((16, 16), hidden, np.float32), 1)
+
+        def blocks(b, x, mask, *w):
             for _ in range(6):
                 h = b.layer_norm(x)
-                x = x + b.softmax((h @ w[0]) @ (h @ w[1]).T * 0.125) @ (h @ w[2])
+                x = x + b.softmax((h @ w[0]) @ (h @ w[1]).T * 0.125 + mask) @ (h @ w[2])
                 x = x + b.gelu(b.layer_norm(x) @ w[3]) @ w[4]
             return x
 
-        arrays = [normal(16, 64), *(normal(64, 64, seed=n) / 8 for n in range(1, 6))]
+        arrays = [normal(16, 64), mask, *(normal(64, 64, seed=n) / 8 for n in range(1, 6))]
         wide = [x.astype(np.float64) for x in arrays]
         exact = evaluate(graph_of(blocks, *wide), wide)[0].astype(np.float32)
         expectation = Expectation(graph_of(blocks, *arrays), arrays)
-        expectation.judge(exact).require()
-        assert not expectation.judge(exact * np.float32(1.01)).ok
+        expectation.judge(exact, freedoms=freedoms).require()
+        assert not expectation.judge(exact * np.float32(1.01), freedoms=freedoms).ok
 
     def test_a_deep_graph_may_hold_ops_with_no_operands(self):
         def chain(b, x):

@@ -86,7 +86,8 @@ class Estimate(NamedTuple):
     def swamped(self, radius: Any = None) -> Any:
         """Where the bound, or one of that radius, says next to nothing."""
         radius = np.asarray(self.spread if radius is None else radius)
-        size = np.abs(self.centre.astype(F64))
+        # The centre of a hull may lie far out.
+        size = np.fmin(np.abs(self.centre.astype(F64)), np.abs(self.native.astype(F64)))
         finite = size[size < np.inf]
         typical = finite.mean() if finite.size else 0.0
         return (radius == np.inf) | (radius > SWAMPED * np.fmax(size, typical))

@@ -15,7 +15,7 @@ from opgauge.harness.arguments import explicit_tolerance
 from opgauge.harness.oracle.estimate import SWAMPED, Estimate, distance, finite_size, limits, same
 from opgauge.harness.oracle.propagation import Propagation, ideal_outputs
 from opgauge.harness.oracle.ranges import Ranges
-from opgauge.harness.oracle.sampling import SampledPropagation, is_too_wide
+from opgauge.harness.oracle.sampling import LONG, SampledPropagation, is_too_wide
 
 # A check fails if it cannot tell for more than this share of an output's elements.
 MAX_INCONCLUSIVE = 0.1
@@ -122,15 +122,14 @@ class Expectation:
         self, freedoms: Iterable[str] = (), rounds: bool = True, *, narrow: bool = True
     ) -> list[Estimate]:
         """`narrow=False` leaves out the perturbed runs, which only ever narrow a bound."""
-        granted = frozenset(freedoms)
-        if (key := (granted, rounds, narrow)) not in self._estimates:
-            if not narrow:
-                found = Propagation(granted, rounds, self.precision).run(self.graph, self.values)
+        granted, graph = frozenset(freedoms), self.graph
+        long = rounds and len(graph.nodes) > LONG
+        if (key := (granted, rounds, narrow or long)) not in self._estimates:
+            plain = [] if long or not narrow else self.estimates(granted, rounds, narrow=False)
+            if long or (rounds and is_too_wide(graph, plain)):
+                found = SampledPropagation(graph, granted, self.precision).run(graph, self.values)
             else:
-                found = self.estimates(granted, rounds, narrow=False)
-                if rounds and is_too_wide(self.graph, found):
-                    sampled = SampledPropagation(self.graph, granted, self.precision)
-                    found = sampled.run(self.graph, self.values)
+                found = plain or Propagation(*key[:2], self.precision).run(graph, self.values)
             self._estimates[key] = found
         return self._estimates[key]
 

@@ -124,6 +124,8 @@ class Propagation:
                 results = [_stored_as(dtype, x) for x in results]
                 if regroups and inner.numerics == "sum" and not inner.elementwise:
                     results = [_split(dtype, part, given, *results)]
+            if formula and inner.numerics == "extreme" and not inner.elementwise:
+                results = [x.but(reach=0.0) for x in results]  # a shift, which is not regrouped
             if inner.numerics == "cast" and part.values:
                 results = [self._unwritten_cast(known[part.values[0]], results[0], node)]
             known.update(zip(part.outputs, results))

@@ -72,7 +72,9 @@ def within_range(result: Estimate, numerics: str | None, freedoms: frozenset[str
         # What underflows in another order is then scaled up by at most the other factors.
         least = kind.normal if "subnormals" in freedoms and not is_half(dtype) else kind.least
         result = result.loosened(0.0, result.reach * least)
-    return may_overflow(result, ~np.less(result.reach, kind.largest / 4))
+    # A mask of the largest number may be added to a score, in any order.
+    limit = kind.largest * (1 + kind.unit / 4) if numerics == "sum" else kind.largest / 4
+    return may_overflow(result, ~(np.less_equal(result.reach, limit) & np.isfinite(result.reach)))
 
 
 def may_overflow(result: Estimate, mask: Any) -> Estimate:

@@ -18,6 +18,8 @@ from opgauge.harness.oracle.propagation import Propagation
 
 # A smaller graph has too few layers for the growth to matter.
 DEEP = 10
+# In a longer one the plain bound is not worth trying first.
+LONG = 60
 RANDOM_RUNS = 6
 # The noise is already several times a real step's error. These cover a run that is small by luck.
 OWN_SPREADS, ROW_SPREADS = 4.0, 2.0

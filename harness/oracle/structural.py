@@ -220,7 +220,7 @@ def _opaque(
         finite_size(x.spread) + 2 * kind.unit * finite_size(c) for x, c in zip(values, centres)
     ]
     rng = np.random.default_rng(0)
-    trials = [[np.sign(c) for c in centres], [np.ones(shape) for shape in f.shapes]]
+    trials = [[np.copysign(1.0, c) for c in centres], [np.ones(shape) for shape in f.shapes]]
     for _ in range(RANDOM_PERTURBATIONS):
         trials.append([rng.choice([-1.0, 1.0], shape) for shape in f.shapes])
     try:
