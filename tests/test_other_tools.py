@@ -14,6 +14,7 @@ import pytest
 
 from opgauge import (
     OpgaugeError,
+    PassTest,
     check_op,
     check_pass,
     command_pass,
@@ -258,6 +259,30 @@ def test_the_command_line(tmp_path, capsys):
     assert "wrong values from pass python" in capsys.readouterr().out
     assert main([*check, command]) == 2
     assert "--format" in capsys.readouterr().err
+    check[1] = str(tmp_path / "m.mlir")
+    Path(check[1]).write_text("module {}")
+    assert main([*check, command, "--format", "onnx"]) == 2
+    assert "StableHLO is only written" in capsys.readouterr().err
+
+
+def picky(toy, arrays):
+    ops = {node.op_type for node in toy.model.graph.node}
+    return lack() if "Mul" in ops else [x + ("Sub" in ops) for x in run_toy(toy, arrays)]
+
+
+PICKY = toy_pass(sound, run=picky)
+
+
+@pytest.mark.parametrize("with_a_sum", [False, True])
+def test_a_corpus_run_counts_only_what_was_checked(with_a_sum, monkeypatch, capsys, tmp_path):
+    models = {"wrong": HAPPY, "again": HAPPY, "lacking": program("y = Mul(x, z)")}
+    models |= {"sum": SUM} if with_a_sum else {}
+    monkeypatch.setattr("opgauge.harness.outside.onnx.corpus.models", lambda: models)
+    words = ["check", "--pass", f"{__file__}:PICKY", "--neighbours", "0", "--out", str(tmp_path)]
+    assert main(words) == (not with_a_sum)
+    printed = capsys.readouterr().out
+    assert "3 models could not be checked" in printed and printed.count("back end") == 1
+    assert f"changed {int(with_a_sum)} of" in printed
 
 
 ADD = parse("""
@@ -315,6 +340,14 @@ def test_what_a_stablehlo_tool_writes_is_parsed_and_verified(script, error, said
 
 
 @needs_jax
+def test_the_corpus_goes_out_as_stablehlo(monkeypatch, capsys):
+    monkeypatch.setattr("opgauge.harness.outside.onnx.corpus.models", lambda: {"sum": SUM})
+    command = "sed 's/%arg0, %arg1/%arg1, %arg0/' {input}"
+    assert main(["check", "--command", command, "--format", "stablehlo", "--neighbours", "0"]) == 0
+    assert "changed 1 of 1 models" in capsys.readouterr().out
+
+
+@needs_jax
 def test_stablehlo_ops_are_counted():
     tool = command_pass(["sed", "s/o.maximum/o.minimum/", "{input}"], format="stablehlo")
     same = parse(str(ADD).replace("subtract", "maximum"))
@@ -329,3 +362,13 @@ def test_the_documented_bridge_works():
     quick(graph, [np.float32([1, 2, 3])], test_passes=[scope["relu_is_abs"]])
     with pytest.raises(AssertionError, match="wrong values from pass <lambda>"):
         quick(graph, [np.float32([1, 2, 3])], test_passes=[scope["relu_is_abs"]], neighbours=5)
+
+
+class TestAsAPassTest(PassTest):
+    def build_program(self, builder, target):
+        x, z = (builder.create_input("float32", [2, 3], name) for name in "xz")
+        return [x, z], [x - z]
+
+    def test_it_is_a_pass_like_any_other(self):
+        with pytest.raises(AssertionError, match="wrong values from pass swap"):
+            self.check_pass_outputs(test_passes=[toy_pass(unsound)], reproducers=False)

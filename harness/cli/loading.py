@@ -35,6 +35,8 @@ def load_program(path: Path, inputs: str | None = None, dims: str | None = None)
     if not path.is_file():  # it is read twice, and a device may never end
         raise OpgaugeError(f"{path} is {'a folder' if path.is_dir() else 'not a regular file'}")
     feeds = _load_arrays(Path(inputs)) if inputs else None
+    if path.suffix == ".mlir":
+        raise OpgaugeError(f"{path}: StableHLO is only written; give graph text or an ONNX model")
     if is_onnx_file(path):
         from opgauge.harness.outside.onnx.files import open_model
 

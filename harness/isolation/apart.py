@@ -7,30 +7,30 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Generic, NamedTuple
 
 from opgauge.errors import UnsupportedError
-from opgauge.harness.isolation.workers import CAN_FORK, Answer, Died, Raised, Sandbox, Worker
+from opgauge.harness.isolation.workers import CAN_FORK, Answer, Died, Sandbox, Worker
 
 # Once one of these has run here, a fork that uses it waits for threads which it does not have.
 _THREADED = ("jax", "torch")
-MAX_LINES, MAX_COLUMNS = 16, 400
+MAX_BYTES, MAX_LINES, MAX_COLUMNS = 2**20, 16, 400
 
 
 class Apart(Sandbox[Answer]):
     """An UnsupportedError comes back as one, and a death with what the process printed."""
 
-    log = ""
+    log = -1  # the descriptor of a file with no name, which is the worker's stderr
 
     def start(self) -> Worker[Answer] | None:
         if not CAN_FORK:
             return None
-        descriptor, self.log = tempfile.mkstemp(prefix="opgauge-")
-        os.close(descriptor)
-        weakref.finalize(self, _remove, self.log, os.getpid())
+        if self.worker is None or self.worker.owner != os.getpid():
+            with tempfile.TemporaryFile() as file:
+                self.log = os.dup(file.fileno())
+            os.set_inheritable(self.log, True)
+            weakref.finalize(self, os.close, self.log)
         served: Callable[..., Any] = _Served(self.function, self.log)
         if any(name in sys.modules for name in _THREADED):
             import cloudpickle
@@ -40,7 +40,7 @@ class Apart(Sandbox[Answer]):
                 worker.give((), max(self.timeout, 120))  # imports are not the function's time
                 worker.take()
                 return worker
-            except (Raised, Died, pickle.PicklingError, TypeError, ValueError) as error:
+            except Exception as error:  # anything may refuse to be pickled, or imported there
                 if "jaxlib" in str(error):  # it holds a live part of XLA, which works only here
                     return None
         return Worker(served)
@@ -49,16 +49,15 @@ class Apart(Sandbox[Answer]):
         try:
             answer = super().__call__(*args)
         except Died as error:
-            raise type(error)(f"{error}{last_words(Path(self.log))}") from None
+            raise type(error)(f"{error}{last_words(os.pread(self.log, MAX_BYTES, 0))}") from None
         if isinstance(answer, _Lack):
             raise UnsupportedError(answer.text)
         return answer
 
 
-def last_words(log: Path) -> str:
+def last_words(printed: bytes) -> str:
     """The start and the end of what a tool printed, as lines to follow a message."""
-    with log.open("rb") as file:
-        text = file.read(2**20).decode(errors="replace").strip()
+    text = printed.decode(errors="replace").strip()
     return f". It printed:\n{abridged(text)}" if text else ""
 
 
@@ -70,23 +69,17 @@ def abridged(text: str) -> str:
     return "\n".join(lines)
 
 
-def _remove(path: str, owner: int) -> None:
-    with suppress(OSError):
-        if os.getpid() == owner:
-            os.remove(path)
-
-
 class _Lack(NamedTuple):
     text: str
 
 
 class _Served(Generic[Answer]):
-    def __init__(self, function: Callable[..., Answer], log: str) -> None:
+    def __init__(self, function: Callable[..., Answer], log: int) -> None:
         self.function, self.log = function, log
 
     def __call__(self, *args: Any) -> Answer | _Lack:
-        with open(self.log, "wb") as file:
-            os.dup2(file.fileno(), 2)
+        os.dup2(self.log, 2)
+        os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))
         try:
             return self.function(*args)
         except UnsupportedError as error:

@@ -15,7 +15,7 @@ from typing import Any
 
 from opgauge.compiler.passes import Pass
 from opgauge.errors import OpgaugeError, PassCrash, PassHang, UnsupportedError, VerifyError
-from opgauge.harness.isolation.apart import last_words
+from opgauge.harness.isolation.apart import MAX_BYTES, last_words
 from opgauge.harness.isolation.workers import TIMEOUT
 from opgauge.harness.outside.bridge import Bridge, check_timeout
 from opgauge.harness.outside.formats import bridge_of
@@ -78,7 +78,8 @@ class Command:
                 return self._read(result)
             except (PassCrash, VerifyError) as error:
                 head, _, rest = str(error).partition("\n")
-                text = f"{self.name} {head}{last_words(log)}\n{rest}".strip()
+                with log.open("rb") as file:
+                    text = f"{self.name} {head}{last_words(file.read(MAX_BYTES))}\n{rest}".strip()
                 raise type(error)(text.replace(folder + os.sep, "")) from None
 
     def _run(self, source: Path, result: Path, log: Path) -> None:
