@@ -1,6 +1,7 @@
 """A program's tasks as LLVM functions."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from opgauge.compiler.codegen.linear import Instruction, Let, Loop, Store
@@ -19,7 +20,7 @@ from opgauge.compiler.codegen.program import ALIGNMENT, Program, Task
 from opgauge.compiler.codegen.storage import padded
 from opgauge.compiler.ir.types import BOOL
 from opgauge.compiler.loops.arithmetic import Combiner
-from opgauge.compiler.loops.buffer import Buffer, Load
+from opgauge.compiler.loops.buffer import Buffer, Load, reads_nothing
 from opgauge.compiler.loops.expr import TRUE, Expr, Term, placeholder
 from opgauge.compiler.loops.index import Index, Var, evaluate_index, weighted_sum
 from opgauge.compiler.loops.stmt import LoopKind
@@ -207,7 +208,11 @@ class _TaskEmitter:
         if buffer.dtype == BOOL:
             value = out.convert("zext", value, "i8")
         place, mask = self.place(buffer, store.address, mask)
-        memory.store(out, place, out.resize(value, place.lanes), mask)
+        value = out.resize(value, place.lanes)
+        # On some processors a store with an empty mask is very slow, if its page was never touched.
+        by_data = not reads_nothing(store.guard)
+        with out.when(out.any(mask)) if mask and mask.lanes and by_data else nullcontext():
+            memory.store(out, place, value, mask)
 
     def fold_lanes(
         self, combiner: Combiner, buffer: Buffer, value: Reg, mask: Reg | None, count: int
@@ -220,7 +225,7 @@ class _TaskEmitter:
             mask = out.binary("and", real, mask) if mask and mask.lanes else mask
         if mask is not None and mask.lanes:
             value = out.select(mask, value, identity)
-            mask = out.call(f"llvm.vector.reduce.or.{mask.suffix}", integer(0, "i1"), mask)
+            mask = out.any(mask)
         while half := value.lanes // 2:
             low, high = out.shuffle(value, range(half)), out.shuffle(value, range(half, 2 * half))
             value = self.combine(combiner, buffer, low, high)

@@ -100,9 +100,7 @@ def _libm(
     if needed is None or usual is None:
         return _each_lane(out, name, out.spread(*args))
     needed, usual, *args = out.spread(needed, usual, *args)
-    anywhere = needed
-    if needed.lanes:
-        anywhere = out.call(f"llvm.vector.reduce.or.{needed.suffix}", integer(0, "i1"), needed)
+    anywhere = out.any(needed)
     before = out.block
     with out.when(anywhere, is_rare=True):
         mended, last = out.select(needed, _each_lane(out, name, args), usual), out.block

@@ -135,6 +135,11 @@ class Function:
         a, b = self.spread(a, b, lanes=condition.lanes)
         return self.let(a.element, a.lanes, f"select {condition}, {a}, {b}")
 
+    def any(self, mask: Reg) -> Reg:
+        if not mask.lanes:
+            return mask
+        return self.call(f"llvm.vector.reduce.or.{mask.suffix}", integer(0, "i1"), mask)
+
     def offset(self, pointer: Reg, element: str, index: Reg) -> Reg:
         if index.text == "0":
             return pointer

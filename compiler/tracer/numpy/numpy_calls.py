@@ -19,7 +19,7 @@ from opgauge.compiler.tracer.numpy.operands import (
 )
 from opgauge.compiler.tracer.numpy.reductions import REDUCTIONS, SCIPY_REDUCTIONS, in_memory_order
 from opgauge.compiler.tracer.state import memory
-from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.breaks import GraphBreak, Pause
 from opgauge.compiler.tracer.state.containers import items_of
 from opgauge.compiler.tracer.state.factory import constant, example, is_data, literal, look
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
@@ -141,6 +141,8 @@ def _fill_diagonal(graph: FunctionGraph, a: Variable, val: Variable) -> Variable
     if x.ghost.ndim != 2 or not is_data(graph, val):
         raise GraphBreak("only a number is put on the diagonal of a matrix")
     probe(graph, np.fill_diagonal, x, val)
+    if graph.policy.may_cut and x.storage.tracker and x.ghost.size >= memory.LARGE:
+        raise Pause("NumPy visits only the diagonal")
     diagonal = graph.create("eye", n=x.ghost.shape[0], m=x.ghost.shape[1], dtype=bool)
     memory.write(x, stored(graph, x.ghost.dtype, look(graph, val)), diagonal)
     return NONE
