@@ -1,6 +1,7 @@
 """What `jit` does to memory: which bytes it stores, how it lays results out, what it keeps."""
 
 import collections
+import contextlib
 import gc
 import mmap
 import operator  # noqa: F401
@@ -172,12 +173,16 @@ def test_an_array_can_be_resized_just_when_plain_python_may():
         int(y[0])
         y.resize(9)
 
-    x, growing = np.ones(20_000), Growing()
+    def filled(prepare):
+        push = prepare((growing := Growing()).push)
+        with contextlib.suppress(ValueError):  # from Python 3.14 on, NumPy refuses an attribute
+            for _ in range(5):
+                push(x)
+        return growing.items.tolist()
+
+    x = np.ones(20_000)
     assert np.array_equal(compiled(local)(x), local(x))
-    push = compiled(growing.push)
-    for _ in range(5):
-        push(x)
-    assert growing.items.tolist() == [20_000] * 5 + [0] * 3
+    assert filled(compiled) == filled(lambda push: push)
     with pytest.raises(ValueError, match="cannot resize"):
         compiled(viewed)(x)
 

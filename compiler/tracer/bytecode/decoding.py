@@ -17,6 +17,8 @@ from opgauge.compiler.tracer.bytecode import primitives
 
 VERSION = sys.version_info[:2]
 SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 14)
+# From 3.14 on, NumPy reuses a temporary only if it is on the stack, and so not inside `sum`.
+BUILTINS_REUSE = VERSION < (3, 14)
 # Where a call's empty `self` slot lies: under the callable, or over it.
 _NULL_POSITION = int(VERSION >= (3, 13))
 _RESUMABLE = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR | inspect.CO_ITERABLE_COROUTINE

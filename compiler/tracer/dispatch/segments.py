@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import importlib
 import re
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import FunctionType
@@ -37,6 +38,7 @@ from opgauge.compiler.tracer.state.breaks import (
     Retrace,
 )
 from opgauge.compiler.tracer.state.factory import RAGGED
+from opgauge.compiler.tracer.state.function_graph import Memo
 from opgauge.compiler.tracer.state.trackers import LocalTracker, is_safe_name
 from opgauge.compiler.tracer.state.variables import (
     NULL,
@@ -103,6 +105,7 @@ class Traced:
         frame.stack, frame.index = places[len(listing.slots) :], point.index
         frame.resumed_at = point.index
         self.stop: GraphBreak | None = None
+        self._starts: deque[tuple[Memo, list[Variable], list[Variable], int]] = deque(maxlen=2)
         inherited = tuple(frame.stack[depth].tracker for depth in point.temporaries)
         self.graph.put(temporaries.INHERITED, inherited)
 
@@ -117,10 +120,15 @@ class Traced:
 
     def _step(self) -> None:
         graph, frame = self.graph, self.frame
-        memo, slots, stack = graph.save_memo(), frame.slots.copy(), frame.stack.copy()
+        self._starts.append(
+            (graph.save_memo(), frame.slots.copy(), frame.stack.copy(), frame.index)
+        )
         try:
             frame.step()
         except GraphBreak as stop:
+            # CPython must load the array itself too, because it may do that without a reference.
+            back = isinstance(stop, Handover) and not stop.in_callee
+            memo, slots, stack, frame.index = self._starts[0 if back else -1]
             reasons = graph.checks[memo.checks :]
             graph.restore_memo(memo)
             frame.slots, frame.stack, frame.result, self.stop = slots, stack, None, stop
@@ -304,7 +312,7 @@ class Writer:
         steps = listing.instructions[index].steps
         if "v" in stack[-1:] and not (steps and steps[0].name in ("store", "pop", "return")):
             array, is_unshared = map(self.graph.name, (np.ndarray, temporaries.is_unshared))
-            test = f"type(v) is {array} and {is_unshared}(v)"
+            test = f"type(v) is {array} and {is_unshared}([v])"
             target = f"{point_with(*known, len(stack) - 1)} if {test} else {target}"
         return f"return {target}, {as_tuple(names)}, gain"
 

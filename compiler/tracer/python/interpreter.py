@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from opgauge.compiler.tracer.bytecode.decoding import (
+    BUILTINS_REUSE,
     Apply,
     Branch,
     Call,
@@ -57,6 +58,7 @@ class Frame:
         self.slots = [*slots, *unbound, *binding.closure(function)]
         self.stack: list[Variable] = []
         self.index = self._next = 0
+        self.arguments: Sequence[Variable] = ()  # of the latest call
         self.result: Variable | None = None
         self.yielded: Variable | None = None
         self.resumed_at: int | None = None  # where the segment began, until a step is taken
@@ -217,6 +219,7 @@ class Frame:
 
     def do_call(self, step: Call) -> None:
         callee, args, kwargs = split_call(step, self._pop(step.arguments + 2))
+        self.arguments = args
         if is_bare_super(callee, args) and uses_super(code := self.listing.code):
             own_class = self.slots[len(self.listing.slots) + code.co_freevars.index("__class__")]
             first = self.slots[0]
@@ -346,7 +349,10 @@ class Trace(FunctionGraph):
         self.frames: list[Frame] = []  # those that are in the middle of a step
 
     def held(self, operand: Variable) -> list[Variable]:
-        return [x for frame in self.frames for x in frame.held(operand)]
+        held = [x for frame in self.frames for x in frame.held(operand)]
+        stack = [x for frame in self.frames[-1:] for x in (*frame.stack, *frame.arguments)]
+        is_within_reach = BUILTINS_REUSE or any(is_same(x, operand) for x in stack)
+        return held if is_within_reach else [*held, operand]
 
     def call(
         self, callee: Variable, args: Sequence[Variable], kwargs: binding.Keywords

@@ -67,18 +67,9 @@ def operate(
     return function(x.copy("K") if temporary[0] else x, y.copy("K") if temporary[1] else y)
 
 
-def _references(item: object) -> int:
-    return sys.getrefcount(item)
+def is_unshared(box: list[np.ndarray[Any, Any]]) -> bool:
+    """Whether NumPy could reuse the array in `box`, but for one variable of the caller's.
 
-
-def is_unshared(array: np.ndarray[Any, Any]) -> bool:
-    """Whether NumPy could reuse an array, but for the caller's one variable that holds it."""
-    return _is_worth_reusing(array) and array.flags.owndata and sys.getrefcount(array) == _ALONE
-
-
-def _count_alone() -> int:
-    item = object()
-    return _references(item)
-
-
-_ALONE = _count_alone()  # it differs between versions of Python
+    A list always counts as a reference, which an argument does not in every Python.
+    """
+    return _is_worth_reusing(box[0]) and box[0].flags.owndata and sys.getrefcount(box[0]) == 3
