@@ -161,6 +161,13 @@ def test_a_back_end_that_is_always_wrong_is_no_pass_and_no_blame(run, transform)
         quick(SUM, test_passes=[toy_pass(transform, run=run)], neighbours=1)
 
 
+def test_a_pass_may_crash_on_what_its_tool_cannot_run():
+    with pytest.raises(Inconclusive, match="fails with no pass too"):
+        quick(SUM, test_passes=[toy_pass(lambda toy: 1 / 0, build=lambda toy: 1 / 0)])
+    with pytest.raises(AssertionError, match="a crash from pass"):
+        quick(SUM, test_passes=[toy_pass(lambda toy: 1 / 0, run=lambda toy, arrays: arrays[0])])
+
+
 def lack(*args):
     raise NotImplementedError("no Add")
 

@@ -115,8 +115,11 @@ def rarity(graph: Graph, feeds: Sequence[Array], fault: Fault) -> int:
 
 
 def blamed(graph: Graph, run: Run, feeds: Sequence[Array], fault: Fault) -> Failure:
-    needs_data = run.fault is None and fault.kind != subject.UNSTABLE
-    if needs_data and (base := run.subject.baseline(run)) and (own := base.check(feeds).fault):
+    is_crash = fault.kind == subject.CRASH
+    may_be_shared = is_crash or (run.fault is None and fault.kind != subject.UNSTABLE)
+    base = run.subject.baseline(run) if may_be_shared else None
+    own = base.check(feeds).fault if base else None
+    if base and own and (not is_crash or own.kind == subject.DOES_NOT_RUN):
         culprit = f"what runs the result of {run.subject.label}, with no pass"
         return Failure(graph, feeds, Blame(base, own, culprit, is_baseline=True))
     return Failure(graph, feeds, run.subject.culprit(run, feeds, fault))

@@ -286,11 +286,13 @@ class Passes(Subject):
     def baseline(self, run: Run) -> PassRun | None:
         assert isinstance(run, PassRun)
         stage: Stage = run.unchanged
-        if isinstance(run.result, Foreign):
-            bridge = run.result.bridge
+        bridge = run.result.bridge if isinstance(run.result, Foreign) else None
+        if run.fault:
+            bridge = next((x.bridge for x in run.foreign[-1:] if x.bridge.is_back_end), None)
+        if bridge:
             model = bridge.export(run.before)
             stage = Foreign(bridge, model, run.before, bridge.load(model, run.before))
-        elif self.target is None:
+        elif self.target is None or run.fault:
             return None
         return PassRun(self, run.before, stage, foreign=run.foreign, is_baseline=True)
 

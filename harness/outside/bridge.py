@@ -44,6 +44,8 @@ class Bridge(ABC, Generic[Model]):
     # Changes that only this format can show, such as a size that is not known.
     proposers: Sequence[Proposer] = ()
     slow = False  # whether running a model takes a compiler, so that shrinking must try fewer
+    # Whether the passes' own tool runs the model. What that cannot run, they may crash on.
+    is_back_end = False
     suffix = ""  # of its files, if it has `save` and `restore`
 
     @abstractmethod

@@ -92,7 +92,7 @@ class Tool(Bridge[Module]):
     calls: Calls
     kernels: frozenset[str]
     timeout: float
-    slow = True
+    slow = is_back_end = True
 
     def __post_init__(self) -> None:
         check_timeout(self.timeout)
