@@ -10,10 +10,12 @@ from opgauge.compiler.loops.control import ONE, WORD, ZERO, Bounds, Register
 from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, cast, const, intern, select
 
 
+@lru_cache(maxsize=4096)
 def integer(value: int) -> Expr:
     return const((value + 2**63) % 2**64 - 2**63, I64)
 
 
+@lru_cache(maxsize=4096)
 def known(x: Expr) -> int | None:
     return int(x.number) if x.op == "const" else None
 
@@ -69,6 +71,7 @@ def _terms(x: Expr, factor: int, found: Counter[Expr]) -> None:
         found[x] += factor
 
 
+@lru_cache(maxsize=4096)
 def combine(*parts: tuple[Expr, int]) -> Expr:
     """A sum of multiples. What is set earliest is added first, so that loops can hoist it."""
     found: Counter[Expr] = Counter()

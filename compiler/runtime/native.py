@@ -83,24 +83,23 @@ def _passes(from_numba: bool) -> Any:
 
 
 def assemble(
-    text: str, export: Mapping[str, str] | None = None, *, opt: int = 1, full: bool = False
+    text: str, export: Mapping[str, str] | None = None, *, opt: int = 1, level: int = 0
 ) -> bytes:
     """Object code for a module. With `export`, only those functions are kept, under new names.
 
     A higher `opt` adds little but a second instruction scheduler, whose work the processor redoes.
-    `full` is for scalar loops, which need all of LLVM's passes.
+    A `level` of 1 or 2 runs LLVM's own pipeline, which scalar loops need.
     """
     machine = _machine(opt)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         if export is not None:
             _keep_only(module, export)
-        builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(speed_level=2))
-        if full:
-            module.verify()
-        (builder.getModulePassManager() if full else _passes(export is not None)).run(
-            module, builder
-        )
+        options = llvm.PipelineTuningOptions(speed_level=level)
+        options.loop_unrolling = options.loop_vectorization = level > 1
+        builder = llvm.create_pass_builder(machine, options)
+        passes = builder.getModulePassManager() if level else _passes(export is not None)
+        passes.run(module, builder)
         return bytes(machine.emit_object(module))
 
 

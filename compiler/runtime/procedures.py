@@ -21,6 +21,8 @@ from opgauge.compiler.runtime.pool import c_api
 
 _SIGNATURE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ALIGNMENT = 64
+# Longer code is mostly sweeps, which LLVM's slower passes do not improve.
+_MANY_LINES = 1500
 
 
 class Word(enum.IntEnum):
@@ -48,9 +50,9 @@ def load(source: str, target: str) -> Callable[[int], None]:
     support.check_array_layout()
 
     def build() -> bytes:
-        return (
-            native.assemble(source, full=True) if backend is CPU else backend.assemble(source, 1)[0]
-        )
+        if backend is not CPU:
+            return backend.assemble(source, 1)[0]
+        return native.assemble(source, level=1 if source.count("\n") > _MANY_LINES else 2)
 
     def link(data: bytes) -> Any:
         library = native.link([data], ["task0"])

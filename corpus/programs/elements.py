@@ -9,7 +9,7 @@ from corpus.programs.registry import grid, program, vector
 
 @program(lambda rng, n: tuple(rng.integers(4, size=(2, int(120 * n)))))
 def edit_distance(a, b):
-    table = np.zeros((len(a) + 1, len(b) + 1), int)
+    table = np.zeros((len(a) + 1, len(b) + 1), np.int64)
     table[:, 0], table[0] = np.arange(len(a) + 1), np.arange(len(b) + 1)
     for i in range(1, len(a) + 1):
         for j in range(1, len(b) + 1):
@@ -25,7 +25,7 @@ def tridiagonal(diagonal, right):
         diagonal[i] -= factor
         right[i] -= factor * right[i - 1]
     right[-1] /= diagonal[-1]
-    for i in reversed(range(len(right) - 1)):
+    for i in range(len(right) - 2, -1, -1):
         right[i] = (right[i] - right[i + 1]) / diagonal[i]
     return right
 
@@ -131,7 +131,8 @@ def triple_loop(a, b):
 
 
 def sift_down(heap, root, end):
-    while (child := 2 * root + 1) < end:
+    while 2 * root + 1 < end:
+        child = 2 * root + 1
         if child + 1 < end and heap[child] < heap[child + 1]:
             child += 1
         if heap[root] >= heap[child]:

@@ -43,7 +43,8 @@ def emit_procedure(procedure: Procedure, vector_bytes: int) -> str:
     emitter.emit(procedure)
     # The C library is called as it is: LLVM would put `x * x` for `pow(x, 2)`, which can differ.
     pure = [x + " #1" * (x.startswith("declare") and "@llvm." not in x) for x in declarations]
-    widths = " ".join(f'"{k}-vector-width"="{vector_bytes * 8}"' for k in ("prefer", "min-legal"))
+    # LLVM's own vector loops have no masks, and with 512 bits would leave too much over.
+    widths = f'"prefer-vector-width"="256" "min-legal-vector-width"="{vector_bytes * 8}"'
     attributes = [
         f"attributes #0 = {{ nounwind {widths} }}",
         "attributes #1 = { nobuiltin nounwind willreturn memory(none) }",

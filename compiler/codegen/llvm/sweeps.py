@@ -47,6 +47,9 @@ class Sweeper:
         strides = {known(x.args[2]) for x in elements}
         if not strides <= {-1, 0, 1}:
             self.lanes = min(self.lanes, STRIDED_LANES)
+        apart = sum(known(x.args[2]) not in (-1, 0, 1) for x in elements)
+        is_light = not sweep.combiner and not any(x.op in ("div", "sqrt") for x in terms)
+        self.is_scalar = is_light and 2 * apart > len(elements)
         can_mask = vector_bytes == 64 or all(x.dtype.itemsize >= 4 for x in elements)
         self.masks = strides <= {0, 1} and vector_bytes >= 32 and can_mask
 
@@ -80,7 +83,7 @@ class Sweeper:
             starts = [out.binary("add", at, integer(n * lanes)) for n in range(copies)]
             return work(starts, lanes, None, totals)
 
-        for copies in dict.fromkeys([self.widest, 1]):
+        for copies in () if self.is_scalar else dict.fromkeys([self.widest, 1]):
             stop = out.binary("and", count, integer(-copies * self.lanes))
             body = partial(whole, copies, self.lanes)
             totals, at = self.loop(at, stop, copies * self.lanes, totals, body), stop

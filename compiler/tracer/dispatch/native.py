@@ -85,7 +85,9 @@ def _translate_once(
         UnreadVariable((x := next(values))[0], tracker=LocalTracker(x[1])) if filled else NULL
         for filled in point.filled
     ]
-    fixed = {graph.name(places[n].tracker) for n in constant_slots(listing) if point.filled[n]}
+    defaults = range(listing.code.co_argcount)[::-1][: len(function.__defaults__ or ())]
+    steady = constant_slots(listing).union(defaults)
+    fixed = {graph.name(places[n].tracker) for n in steady if point.filled[n]}
     cx, count = Context(graph, lessons, fixed), len(listing.slots)
     end.callback(cx.release)
     own = FunctionVariable(listing.code, function.__globals__, function, tracker=LocalTracker("fn"))

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
+from itertools import takewhile
 from types import CodeType
 
 from opgauge.compiler.ir.types import I32, I64, DType
@@ -113,6 +114,7 @@ class Context:
         self.has_written = self.writes = False  # since the checkpoint, and anywhere
         self.line: Line = graph.code, 0
         self.counted: Counted | None = None  # the innermost loop, if all its passes come here
+        self.head: Block | None = None  # of the loop that was entered last
         self.carried: list[Register] = []  # the identities of arrays that go from pass to pass
         self.exits: list[tuple[list[Saved], Getter]] = []
         self.assumptions: list[Line] = []
@@ -120,6 +122,7 @@ class Context:
         self.problems: list[str] = []  # why paths were left to Python
         self.steps = self.sweeps = 0
         self._when = TRUE
+        self._paused_in: Block | None = None
 
     def release(self) -> None:
         """Breaks the cycles that would keep the arguments alive until a garbage collection."""
@@ -224,7 +227,7 @@ class Context:
         self.ask(len(Request) + len(self.requests) - 1)
 
     def spend(self, work: Expr) -> None:
-        total = self.code.spend(work)
+        total, self._paused_in = self.code.spend(work), self.code.block
         with self.code.rarely(total > FUEL):
             self.ask(Request.PAUSE, refusal=Reason.LEFT)
             self.code.spend(-total)
@@ -238,7 +241,11 @@ class Context:
             with self.code.at(self._entry):
                 if not self.code.knows(is_small := at_most(size, integer(LARGE))):
                     self.code.require(is_small, self.exit(self.start, Reason.UNSUITED))
-        self.spend(plus(size, integer(64)))
+        since = takewhile(lambda block: block is not self.head, self.code.block.ancestors())
+        if now is not None and self._paused_in in since:  # once in a pass is enough
+            self.code.spend(plus(size, integer(64)))
+        else:
+            self.spend(plus(size, integer(64)))
 
     def allocate(self, dtype: DType, shape: Sequence[Expr]) -> Array:
         """Each place in the code has its own buffers, and takes one that is not being carried."""

@@ -73,7 +73,7 @@ class Inputs:
 
     def __init__(self, graph: FunctionGraph, code: Procedure, fixed: set[str], apart: bool) -> None:
         self.graph, self.code = graph, code
-        self.fixed = fixed  # variables that only ever hold one constant
+        self.fixed = fixed  # variables that are likely to hold the same number on every call
         self.apart = apart  # no two arrays overlap
         self.words: list[tuple[str, str]] = []  # a format for `struct`, and a name in the graph
         self.arrays: list[UnreadVariable] = []

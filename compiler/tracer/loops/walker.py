@@ -261,7 +261,7 @@ class Walker(Frame):
             samples = cx.lessons.carried.get(self._key(n), [])
             places[n] = merging.merged(cx, block, [entering[n], *samples], is_head=True)
         self._jump(block, [(places[n], entering[n]) for n in varying])
-        cx.code.block = block
+        cx.code.block = cx.head = block
         self._take(places.copy())
         cx.checkpoint = self.here()
         return Head(span, block, places, varying, len(cx.problems))
