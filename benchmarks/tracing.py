@@ -83,7 +83,9 @@ def measure(name):
     numpy_time = best(function, args)
     check_trace(function, *draw(np.random.default_rng(1), CHECKED_SCALE), rollback=False)
     print(name, end=" ", file=sys.stderr, flush=True)
-    return Row(name, numpy_time, numba_time, our_time, numba_first - numba_time, our_first - our_time)
+    return Row(
+        name, numpy_time, numba_time, our_time, numba_first - numba_time, our_first - our_time
+    )
 
 
 def call_overhead():
@@ -110,9 +112,7 @@ def report(rows):
     def shown(x, unit=1):
         return unit * x if math.isfinite(x) else None
 
-    table = [
-        (x.name, *(shown(t, 1e3) for t in x[1:4]), x.ratio, *map(shown, x[4:])) for x in rows
-    ]
+    table = [(x.name, *(shown(t, 1e3) for t in x[1:4]), x.ratio, *map(shown, x[4:])) for x in rows]
     headers = ["program", "NumPy ms", "Numba ms", "jit ms", "ratio", "Numba first s", "jit first s"]
     print(f"\n{tabulate(table, headers, floatfmt='.2f', missingval='-')}\n")
     groups = {group: [x for x in rows if group_of(x.name) == group] for group in SCALES}

@@ -53,6 +53,7 @@ def check_trace(
     record = case.record("trace", function=function.__qualname__)
     trial = _Trial(fn, args, dict(kwargs or {}), tolerance)
     options = {"passes": as_passes(passes), "thorough": True, "build": trial.audit.build}
+    options["judge"] = trial.audit.reduction
     explanation, places = Explanation(chosen), dict[Place, None]()
     jitted = wrap(
         fn, chosen, watch=explanation.note, visit=lambda *at: places.setdefault(at), **options

@@ -12,9 +12,11 @@ import pytest
 
 from corpus.programs import PROGRAMS, elements, slices
 from opgauge import check_trace, explain, jit
+from opgauge.compiler.loops import arithmetic
 from opgauge.compiler.runtime import get_target
 from opgauge.compiler.tracer import Explanation
 from opgauge.compiler.tracer.dispatch.api import wrap
+from opgauge.compiler.tracer.loops import reductions
 from opgauge.harness.fuzz import loops
 from opgauge.harness.programs.random_loops import random_loop_program
 
@@ -149,6 +151,29 @@ def test_an_assignment_between_crossing_views_is_numpys():
             m[i] = m[:, i // 2]
 
     check(function, np.arange(400).reshape(20, 20))
+
+
+def cancelling(x, out):
+    for i in range(2, len(x)):
+        out[i] = 1 if np.sum(x[:i] - x[:i].mean()) > 0 else x[:i] @ x[:i][::-1]
+
+
+def test_a_check_keeps_the_rounding_of_a_sum_from_a_branch():
+    check(cancelling, np.random.default_rng(0).normal(size=60), np.zeros(60))
+
+
+def test_a_check_finds_a_wrong_sum(monkeypatch):
+    monkeypatch.setattr(reductions, "DOT", arithmetic.MAX)
+    with pytest.raises(AssertionError, match="matmul"):
+        check(cancelling, np.random.default_rng(0).normal(size=60), np.zeros(60))
+
+
+def test_a_large_product_whose_size_changes_goes_to_blas():
+    def function(a, out):
+        for i in range(20):
+            out[i] = (a[: 3 * i, : 3 * i] @ a[: 3 * i, :40]).sum()
+
+    check(function, np.arange(3600.0).reshape(60, 60) % 7, np.zeros(20))
 
 
 def test_large_arrays_stay_with_graphs():

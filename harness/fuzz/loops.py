@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.runtime import get_target
+from opgauge.compiler.runtime import Target, get_target
 from opgauge.compiler.tracer import Explanation
 from opgauge.compiler.tracer.dispatch import kernels
 from opgauge.compiler.tracer.dispatch.api import wrap
@@ -42,18 +42,20 @@ def load(program: LoopProgram) -> tuple[Callable[..., Any], Callable[[int], Any]
     return module["function"], module["arguments"]
 
 
+def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Any) -> Callable[..., Any]:
+    """Graphs around the loops may round in their own way, so NumPy runs them. It has two ways to
+    take a power, and so for those Python takes over."""
+    if "power" in kernel.graph.op_counts():
+        return lambda *arrays: None
+    return kernels.build(kernel, get_target("reference"), passes)
+
+
 def check_loops(
     function: Callable[..., Any], arguments: Callable[[int], Any], target: str
 ) -> Explanation:
-    """Several calls, with other sizes and data. Graphs run in NumPy, so they round as it does."""
-    report, reference = Explanation(get_target(target)), get_target("reference")
-    compiled = wrap(
-        function,
-        report.target,
-        thorough=True,
-        watch=report.note,
-        build=lambda kernel, _, passes: kernels.build(kernel, reference, passes),
-    )
+    """Several calls, with other sizes and data."""
+    report = Explanation(get_target(target))
+    compiled = wrap(function, report.target, thorough=True, watch=report.note, build=_in_numpy)
     for call in range(CALLS):
         wanted, got = (_observed(each, arguments(call)) for each in (function, compiled))
         for label in wanted | got:
@@ -84,7 +86,7 @@ def _smaller(program: LoopProgram) -> Iterator[LoopProgram]:
     indents = [len(line) - len(line.lstrip()) for line in body]
     for start in range(1, len(body) - 1):
         end = next(n for n in range(start + 1, len(body)) if indents[n] <= indents[start])
-        if not any(x.lstrip().startswith("while") for x in body[start - 2 : start]):
+        if not any("while " in x for x in (*body[max(start - 2, 0) : start], body[start + 1])):
             yield replace(program, body=(*body[:start], *body[end:]))
 
 

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.types import float_info, is_float
 from opgauge.compiler.passes import PassLike, apply_passes, as_passes
 from opgauge.compiler.runtime import Target
+from opgauge.compiler.tracer import trace
 from opgauge.compiler.tracer.dispatch import kernels
 from opgauge.harness.oracle import Expectation, Verdict
 
@@ -33,6 +35,10 @@ def far_apart(got: Any, wanted: Any, tolerance: float | None) -> Any:
                 scale = scale + (np.median(finite) if finite.size else 0)
             right |= np.isfinite(y) & (np.abs(x - y) <= tolerance * scale)
     return ~np.asarray(right)
+
+
+def _call(function: Any, rest: tuple[Any, ...], named: dict[str, Any], *arrays: Any) -> Any:
+    return function(*arrays, *rest, **named)
 
 
 @dataclass
@@ -70,6 +76,22 @@ class Audit:
             return [x if k in written else owners.setdefault(value, x) for k, (value, x) in pairs]
 
         return audited
+
+    def reduction(
+        self, function: Any, args: tuple[Any, ...], named: dict[str, Any], got: Any
+    ) -> None:
+        """Judges a sum or a product in a native loop."""
+        with np.errstate(all="ignore"):
+            wanted = np.asarray(function(*args, **named))
+        result = got.reshape(wanted.shape)
+        if (result != wanted).any() and far_apart(result, wanted, self.max_relative_error).any():
+            arrays = [x.copy() for x in args if isinstance(x, np.ndarray)]
+            graph = trace(partial(_call, function, args[len(arrays) :], named), *arrays)
+            tolerance = self.max_relative_error
+            verdict = Expectation(graph, arrays).judge([result], max_relative_error=tolerance)
+            # Among a loop's many sums, some are bound to cancel. That one does is no failure.
+            self.failures += [] if verdict.ok else [(verdict, graph)]
+        result[...] = wanted
 
     def _judge(
         self, expectation: Expectation, results: list[Any], freedoms: frozenset[str], run: int

@@ -65,6 +65,8 @@ class Walk:
         elif isinstance(x, tuple):
             self.leaves[path] = f"a {kind} of {len(x)}"
             yield from ((f"{path}[{i}]", item) for i, item in enumerate(x))
+        elif type(x) is int and x.bit_length() > 256:  # Python refuses to print very long ones
+            self.leaves[path] = f"the int {x:#x}"
         elif is_plain(x) or isinstance(x, np.generic | ModuleType | CodeType):
             self.leaves[path] = f"the {kind} {x!r}"
         elif id(x) in self._paths:

@@ -92,7 +92,8 @@ statement: {int_name} = {integer}; {int_name} {sign}= {small_integer}; {int_name
     m[{counter}:, :] -= np.outer(m[{counter}:, {position}], {vector}); m[1:, :] += m[:-1, :] * 0.5;
     m[:{counter}, :{counter}] = m[:{counter}, :{counter}].T; r = {float_array}[{end}:];
     r = {vector}; {int_slice}[...] += 1; w[{position}] = {int_array}; np.add({vector}, 1, out=t)
-rare_statement: log.append({integer}); {real_name} += z; k = k * 2**40 + 1; u[{integer}] = 1;
+rare_statement: r = np.array([{real}, {integer}, 0.5]); y = max([x, {real}]);
+    log.append({integer}); {real_name} += z; k = k * 2**40 + 1; u[{integer}] = 1;
     return k, x, t; raise KeyError({integer}); a[:{end}] = b[:{end}]; z = None;
     u[{position}] = {real}; {int_name} = {real}; assert {test}; {int_name} = 2 ** {counter};
     q = ({counter}, k)[1]

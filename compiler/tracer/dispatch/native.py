@@ -88,7 +88,7 @@ def _translate_once(
     defaults = range(listing.code.co_argcount)[::-1][: len(function.__defaults__ or ())]
     steady = constant_slots(listing).union(defaults)
     fixed = {graph.name(places[n].tracker) for n in steady if point.filled[n]}
-    cx, count = Context(graph, lessons, fixed), len(listing.slots)
+    cx, count = Context(graph, lessons, fixed, point.routine.session.judge), len(listing.slots)
     end.callback(cx.release)
     own = FunctionVariable(listing.code, function.__globals__, function, tracker=LocalTracker("fn"))
     walker = Walker(cx, own, places[:count])

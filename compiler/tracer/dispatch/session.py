@@ -24,7 +24,7 @@ from opgauge.compiler.tracer.bytecode.flow import loops_of
 from opgauge.compiler.tracer.bytecode.resume import resumable, resumed
 from opgauge.compiler.tracer.dispatch import kernels, native, segments
 from opgauge.compiler.tracer.dispatch.segments import Segment
-from opgauge.compiler.tracer.loops.context import Refused
+from opgauge.compiler.tracer.loops.context import Judge, Refused
 from opgauge.compiler.tracer.python.attributes import class_attribute
 from opgauge.compiler.tracer.python.binding import STARRED, binder
 from opgauge.compiler.tracer.python.calls import ORIGINAL
@@ -82,12 +82,12 @@ class Session:
     fullgraph: bool = False
     thorough: bool = False  # for checks: compile whatever it costs, and hide no failure
     build: kernels.Builder = kernels.build
+    judge: Judge | None = None  # for checks: sees each sum and product in a native loop
     visit: Callable[[CodeType, int], None] | None = None
     watch: Callable[[Segment | Break], None] | None = None  # told of each segment run, and fallback
     routines: dict[tuple[int, int], Routine] = field(default_factory=dict)
     long_loops: set[tuple[CodeType, int]] = field(default_factory=set)
     heads: dict[tuple[CodeType, int], bool] = field(default_factory=dict)
-    refusals: dict[tuple[CodeType, int], str] = field(default_factory=dict)
     wrong_lines: set[tuple[CodeType, int]] = field(default_factory=set)
     thread: _Thread = field(default_factory=_Thread)
 
@@ -315,7 +315,6 @@ class Point:
             return native.loop_segment(self, function, state)
         except Refused as refusal:
             heads[key], is_large = refusal.for_now and not self.segments, refusal.is_large
-            self.routine.session.refusals[key] = str(refusal)
         segment = segments.trace_segment(self, function, state)
         if len(self.segments) >= MAX_SEGMENTS // 2:
             return segment

@@ -183,15 +183,23 @@ def _assign_overlapping(cx: Context, target: Array, x: Elements) -> None:
 
 def folded(cx: Context, x: Elements, axes: Sequence[int], combiner: Combiner) -> Array | Number:
     cx.work_on(x.shape)
+    kept = [extent for axis, extent in enumerate(x.shape) if axis not in axes]
+    result = cx.allocate(x.dtype, kept) if kept else None
+    total = fold_into(cx, result, x, axes, combiner)
+    return result or number(x.dtype.type, total)
+
+
+def fold_into(
+    cx: Context, result: Array | None, x: Elements, axes: Sequence[int], combiner: Combiner
+) -> Expr:
+    """If no axis is left, there is no `result`, and the total is returned."""
     code, lane = cx.code, _lane_axis(x.shape, x.reads)
-    given: dict[int, Expr] = {a: code.register(I64, (0, 2**62)) for a in axes if a != lane}
-    over = tuple((given[axis], x.shape[axis]) for axis in given)
-    kept = [axis for axis in range(len(x.shape)) if axis not in axes]
-    result = cx.allocate(x.dtype, [x.shape[axis] for axis in kept]) if kept else None
-    with _indices(cx, x.shape, {**given, lane: LANE}) as index:
-        where = [index[axis] for axis in kept]
-        target = result.at(where) if result and lane in kept else code.register(x.dtype)
-        code.add(Sweep(x.shape[lane], x.at(index), target, combiner, over))  # type: ignore[arg-type]
+    counters = {axis: code.register(I64, (0, 2**62)) for axis in axes if axis != lane}
+    over = tuple((counter, x.shape[axis]) for axis, counter in counters.items())
+    with _indices(cx, x.shape, {**counters, lane: LANE}) as index:
+        where = [at for axis, at in enumerate(index) if axis not in axes]
+        target = result.at(where) if result and lane not in axes else code.register(x.dtype)
+        code.add(Sweep(x.shape[lane], x.at(index), target, combiner, over))
         if result and lane in axes:
             code.write(result.place(where), target)
-    return result or number(x.dtype.type, target)
+    return target

@@ -9,14 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, DType
 from opgauge.compiler.loops.arithmetic import convert
 from opgauge.compiler.loops.control import ZERO
-from opgauge.compiler.loops.expr import FALSE, Expr, const, select
-from opgauge.compiler.loops.integers import at_most, equal, integer
+from opgauge.compiler.loops.expr import FALSE, Expr
+from opgauge.compiler.loops.integers import equal, integer
 from opgauge.compiler.tracer.bytecode import primitives
-from opgauge.compiler.tracer.loops import arrays, numbers, reductions, series, ufuncs, views
+from opgauge.compiler.tracer.loops import (
+    arrays,
+    creation,
+    numbers,
+    reductions,
+    series,
+    ufuncs,
+    views,
+)
 from opgauge.compiler.tracer.loops.context import Context
+from opgauge.compiler.tracer.loops.creation import is_none, items_of
 from opgauge.compiler.tracer.loops.reductions import elements, in_memory
 from opgauge.compiler.tracer.loops.values import (
     NUMPY_KINDS,
@@ -67,7 +75,7 @@ def _operate(function: Any, cx: Context, *xs: Any) -> Variable:
     if name == "matmul":
         if function in IN_PLACE:
             raise GraphBreak("@= is not modelled")
-        return reductions.matmul(cx, *xs)
+        return reductions.FUNCTIONS[np.matmul](cx, *xs)
     result = ufuncs.apply(cx, ufunc, *xs, is_operator=True)
     is_in_place = function in IN_PLACE and not isinstance(xs[0], Number)
     return ufuncs.into(cx, xs[0], result) if is_in_place else result
@@ -77,10 +85,6 @@ def truth(x: Variable) -> Expr:
     if not isinstance(x, Number):
         raise GraphBreak(f"a branch on {describe(x)}")
     return numbers.truth(x)
-
-
-def is_none(x: Variable) -> Expr:
-    return numbers.is_none(x) if isinstance(x, Number) else FALSE
 
 
 def _is(cx: Context, a: Variable, b: Variable) -> Expr:
@@ -93,15 +97,9 @@ def _compared(cx: Context, comparison: Any, a: Variable, b: Variable) -> Expr:
     return truth(cx.read(_operate(comparison, cx, a, b)))
 
 
-def _items(cx: Context, x: Variable) -> list[Any]:
-    if not isinstance(x, TupleVariable):
-        raise GraphBreak(f"the items of {describe(x)} are needed")
-    return list(map(cx.read, x.items))
-
-
 def _contains(cx: Context, container: Variable, x: Variable) -> Expr:
     """Python tries identity first, which matters only for a NaN."""
-    items = _items(cx, container)
+    items = items_of(cx, container)
     if not all(isinstance(y, Number) and y.is_constant and y.constant == y.constant for y in items):
         raise GraphBreak("`in` on what is not constant")
     return reduce(operator.or_, (_compared(cx, operator.eq, y, x) for y in items), FALSE)
@@ -109,7 +107,7 @@ def _contains(cx: Context, container: Variable, x: Variable) -> Expr:
 
 def _extreme(beats: Any, cx: Context, *xs: Any) -> Variable:
     """The first of the best, with its own type."""
-    best, *others = xs if len(xs) > 1 else _items(cx, xs[0])
+    best, *others = xs if len(xs) > 1 else items_of(cx, xs[0])
     for x in others:
         if not isinstance(x, Number) or not isinstance(best, Number):
             raise GraphBreak("min() or max() of what is not a number")
@@ -170,35 +168,6 @@ def _attribute(cx: Context, x: Variable, which: Any) -> Variable:
     raise GraphBreak(f"the attribute {name} is not modelled here")
 
 
-def _dtype(x: Variable | None, default: DType) -> DType:
-    if x is None or is_none(x) is not FALSE:
-        return default
-    if not isinstance(x, ConstantVariable) or np.dtype(x.value).type not in NUMPY_KINDS:
-        raise GraphBreak("a dtype is not modelled")
-    if np.dtype(x.value) != (dtype := NUMPY_KINDS[np.dtype(x.value).type]):
-        raise GraphBreak("a dtype is not in this machine's byte order")
-    return dtype
-
-
-def _new(fill: int, cx: Context, shape: Variable, dtype: Variable | None = None) -> Variable:
-    parts = _items(cx, shape) if isinstance(shape, TupleVariable) else [shape]
-    if not parts or any(y.kind is bool for x in parts for y in getattr(x, "options", ())):
-        raise GraphBreak("a shape is not modelled")
-    extents = [numbers.index_of(cx, x) for x in parts]
-    for extent in extents:
-        cx.require(at_most(ZERO, extent))
-    return arrays.computed(cx, arrays.filled(extents, const(fill, _dtype(dtype, F64))))
-
-
-def _like(fill: int, cx: Context, a: Variable, dtype: Variable | None = None) -> Variable:
-    value = const(fill, _dtype(dtype, (x := elements(a)).dtype))
-    return Lazy(value.dtype, x.shape, lambda index: value, x.reads)
-
-
-def _astype(cx: Context, a: Variable, dtype: Variable | None = None) -> Variable:
-    return arrays.converted(elements(a), _dtype(dtype, elements(a).dtype))
-
-
 def _scalar(kind: type, cx: Context, x: Variable, /) -> Variable:
     """A NumPy scalar that is made from another wraps around, as in `astype`."""
 
@@ -216,22 +185,6 @@ def _of_numbers(rule: Callable[..., Option], cx: Context, *xs: Any) -> Variable:
     return numbers.across(cx, partial(rule, cx), xs)
 
 
-def _where(cx: Context, condition: Variable, x: Any, y: Any, /) -> Variable:
-    def samples(z: Any) -> list[Any]:
-        return [o.kind(0) for o in z.options] if isinstance(z, Number) else [elements(z).dtype]
-
-    (dtype,) = {np.result_type(a, b) for a in samples(x) for b in samples(y)}
-    test, first, second = (
-        arrays.filled((), arrays.stored(cx, z, kind))
-        if isinstance(z, Number)
-        else arrays.converted(z, kind)
-        for z, kind in ((elements(condition), np.dtype(bool)), (x, dtype), (y, dtype))
-    )
-    shape = arrays.broadcast(cx, test.shape, first.shape, second.shape)
-    reads = (*test.reads, *first.reads, *second.reads)
-    return Lazy(dtype, shape, lambda at: select(test.at(at), first.at(at), second.at(at)), reads)
-
-
 def _ufunc(ufunc: np.ufunc, cx: Context, *xs: Variable, out: Variable | None = None) -> Variable:
     result = ufuncs.apply(cx, ufunc, *xs)
     return result if out is None else ufuncs.into(cx, out, result)
@@ -243,7 +196,7 @@ def _flag(test: Callable[..., Expr]) -> Handler:
 
 METHODS: dict[str, Handler] = {
     **reductions.METHODS,
-    "astype": _astype,
+    "astype": creation.astype,
     "copy": lambda cx, a: arrays.computed(cx, a),
     "fill": lambda cx, a, x: _set_item(cx, a, _slice(cx, NONE), _of_numbers(lambda _, y: y, cx, x)),
 }
@@ -252,6 +205,7 @@ FUNCTIONS: dict[Any, Handler] = {
     **{function: partial(_of_numbers, rule) for function, rule in numbers.FUNCTIONS.items()},
     **{kind: partial(_scalar, kind) for kind in NUMPY_KINDS},
     **reductions.FUNCTIONS,
+    **creation.FUNCTIONS,
     bool: _flag(lambda cx, x: truth(x)),
     operator.not_: _flag(lambda cx, x: ~truth(x)),
     operator.is_: _flag(_is),
@@ -277,12 +231,8 @@ FUNCTIONS: dict[Any, Handler] = {
     primitives.get_slice: lambda cx, x, *ends: _get_item(cx, x, _slice(cx, *ends)),
     primitives.set_slice: lambda cx, new, x, *ends: _set_item(cx, x, _slice(cx, *ends), new),
     primitives.unpack: _unpack,
-    np.where: _where,
-    np.copy: lambda cx, a: _astype(cx, a),
     np.flip: lambda cx, m: views.flipped(cx, in_memory(cx, m)),
     np.transpose: lambda cx, a: views.transposed(in_memory(cx, a)),
-    **{f: partial(_new, f is np.ones) for f in (np.zeros, np.empty, np.ones)},
-    **{f: partial(_like, f is np.ones_like) for f in (np.zeros_like, np.empty_like, np.ones_like)},
 }
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from itertools import takewhile
 from types import CodeType
+from typing import Any
 
 from opgauge.compiler.ir.types import I32, I64, DType
 from opgauge.compiler.loops.control import (
@@ -58,6 +59,8 @@ LARGE = 2**15
 MAX_WRONG_LINES = 2
 
 Line = tuple[CodeType, int]
+# Takes a reduction, its arguments and keywords, and an array that holds its result.
+Judge = Callable[[Any, tuple[Any, ...], dict[str, Any], Any], None]
 
 
 class Refused(Retrace):
@@ -102,7 +105,10 @@ class Counted:
 
 
 class Context:
-    def __init__(self, graph: FunctionGraph, lessons: Lessons, fixed: set[str]) -> None:
+    def __init__(
+        self, graph: FunctionGraph, lessons: Lessons, fixed: set[str], judge: Judge | None
+    ) -> None:
+        self.judge = judge
         self.graph, self.lessons, self.code = graph, lessons, Procedure()
         self.code.reserve(len(Word))
         self.inputs = Inputs(graph, self.code, fixed, lessons.apart)
@@ -242,7 +248,9 @@ class Context:
                 if not self.code.knows(is_small := at_most(size, integer(LARGE))):
                     self.code.require(is_small, self.exit(self.start, Reason.UNSUITED))
         since = takewhile(lambda block: block is not self.head, self.code.block.ancestors())
-        if now is not None and self._paused_in in since:  # once in a pass is enough
+        if now is not None and any(
+            block is self._paused_in for block in since
+        ):  # once in a pass is enough
             self.code.spend(plus(size, integer(64)))
         else:
             self.spend(plus(size, integer(64)))

@@ -180,6 +180,11 @@ class Inputs:
 
         return Series(x, self.add(CallTracker(len, (x.tracker,)), I64, (0, 2**48)), item)
 
+    @property
+    def largest(self) -> float:
+        """Of the extents and integers that have been read."""
+        return max((x for x in self.examples.values() if type(x) is int), default=0)
+
     def evaluate(self, root: Expr) -> int | None:
         """The value that an integer has on this run, if the inputs alone decide it."""
         values = dict(self.examples)

@@ -11,13 +11,25 @@ from opgauge.compiler.ir.types import BOOL, F32, F64, I64, DType
 from opgauge.compiler.loops.arithmetic import DOT, MAX, MIN, PRODUCT, SUM, Combiner, convert, isnan
 from opgauge.compiler.loops.control import ONE, ZERO
 from opgauge.compiler.loops.expr import TRUE, Expr, select
-from opgauge.compiler.loops.integers import at_most, equal
+from opgauge.compiler.loops.integers import at_most, equal, integer
 from opgauge.compiler.tracer.loops import arrays, ufuncs, views
-from opgauge.compiler.tracer.loops.context import Context
+from opgauge.compiler.tracer.loops.context import LARGE, Context
 from opgauge.compiler.tracer.loops.numbers import is_none
-from opgauge.compiler.tracer.loops.values import Array, Elements, Lazy, Number, number, size_of
+from opgauge.compiler.tracer.loops.values import (
+    Array,
+    Elements,
+    Lazy,
+    Made,
+    Number,
+    number,
+    size_of,
+)
 from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.factory import literal
 from opgauge.compiler.tracer.state.variables import TupleVariable, Variable
+
+# From so many terms on, BLAS is worth calling back for, by the rank of the result.
+_FOR_BLAS = {1: 2**18, 2: LARGE}
 
 
 def elements(x: Variable) -> Elements:
@@ -104,12 +116,41 @@ def matmul(cx: Context, a: Variable, b: Variable, /) -> Variable:
     if max(len(x.shape), len(y.shape)) > 2:
         raise GraphBreak("a product of stacks of matrices")
     cx.require(equal(x.shape[-1], y.shape[0]))
-    if len(y.shape) == 2:
-        x = views.stretched(x if isinstance(x, Array) else arrays.computed(cx, x), 1)
-    terms = elements(ufuncs.apply(cx, np.multiply, x, y))
-    if len(terms.shape) == 3 and cx.inputs.evaluate(size_of(terms.shape)) is None:
-        raise GraphBreak("a product of matrices whose sizes change is left to BLAS")
-    return arrays.folded(cx, terms, [len(terms.shape) - len(y.shape)], DOT)
+    rank = len(x.shape) + len(y.shape) - 2
+    if not rank:
+        return arrays.folded(cx, elements(ufuncs.apply(cx, np.multiply, x, y)), [0], DOT)
+    x, y = in_memory(cx, x), in_memory(cx, y)
+    terms = elements(ufuncs.apply(cx, np.multiply, views.stretched(x, len(y.axes) - 1), y))
+    cx.work_on(terms.shape)
+    axes, result = [len(x.axes) - 1], cx.allocate(terms.dtype, (*x.shape[:-1], *y.shape[1:]))
+    is_small = at_most(size_of(terms.shape), integer(_FOR_BLAS[rank]))
+    if cx.inputs.evaluate(is_small):  # then it is so on every run
+        arrays.fold_into(cx, result, terms, axes, DOT)
+        return result
+    small, cx.code.block = cx.code.fork(is_small)
+    cx.call_back(Made(np.matmul, (x, y, result)))
+    large, cx.code.block = cx.code.block, small
+    arrays.fold_into(cx, result, terms, axes, DOT)
+    cx.code.join(large)
+    return result
+
+
+def _judged(
+    function: Any, handler: Callable[..., Variable], cx: Context, *args: Any, **named: Any
+) -> Variable:
+    """In a check, each result is shown to the judge, who puts NumPy's own in its place."""
+    if cx.judge is None:
+        return handler(cx, *args, **named)
+    args = tuple(arrays.computed(cx, x) if isinstance(x, Lazy) else x for x in args)
+    result: Any = handler(cx, *args, **named)
+    is_scalar = isinstance(result, Number)
+    held = arrays.computed(
+        cx, arrays.filled([ONE], result.options[0].value) if is_scalar else result
+    )
+    keywords = tuple(TupleVariable((literal(name), x)) for name, x in named.items())
+    parts = literal(function), TupleVariable(args), Made(dict, (TupleVariable(keywords),)), held
+    cx.call_back(Made(cx.judge, parts))
+    return number(result.options[0].kind, cx.code.read(held.place())) if is_scalar else held
 
 
 def outer(ufunc: np.ufunc, cx: Context, a: Variable, b: Variable, /) -> Variable:
@@ -124,23 +165,25 @@ def _count_nonzero(cx: Context, a: Variable) -> Variable:
     return number(type(np.count_nonzero(np.ones(1))), total.options[0].value)
 
 
-_COMBINERS = {"sum": SUM, "prod": PRODUCT, "max": MAX, "min": MIN, "any": SUM, "all": PRODUCT}
-# Each is a function of NumPy's and a method of arrays.
-METHODS: dict[str, Callable[..., Variable]] = {
-    **{name: partial(_reduced, getattr(np, name), how) for name, how in _COMBINERS.items()},
-    "mean": _mean,
-    "var": _var,
-    "std": lambda cx, a: ufuncs.apply(cx, np.sqrt, _var(cx, a)),
-    "argmax": partial(_position, Expr.__gt__),
-    "argmin": partial(_position, Expr.__lt__),
-    "dot": matmul,
-}
-FUNCTIONS: dict[Any, Callable[..., Variable]] = {
-    **{getattr(np, name): handler for name, handler in METHODS.items()},
-    np.amax: METHODS["max"],
-    np.amin: METHODS["min"],
+_ROUNDED: dict[Any, Callable[..., Variable]] = {
+    np.sum: partial(_reduced, np.sum, SUM),
+    np.prod: partial(_reduced, np.prod, PRODUCT),
+    np.mean: _mean,
+    np.var: _var,
+    np.std: lambda cx, a: ufuncs.apply(cx, np.sqrt, _var(cx, a)),
+    np.dot: matmul,
     np.matmul: matmul,
-    np.outer: partial(outer, np.multiply),
     np.linalg.norm: _norm,
+}
+_EXACT = {np.max: MAX, np.amax: MAX, np.min: MIN, np.amin: MIN, np.any: SUM, np.all: PRODUCT}
+FUNCTIONS: dict[Any, Callable[..., Variable]] = {
+    **{function: partial(_judged, function, handler) for function, handler in _ROUNDED.items()},
+    **{function: partial(_reduced, function, combiner) for function, combiner in _EXACT.items()},
+    np.argmax: partial(_position, Expr.__gt__),
+    np.argmin: partial(_position, Expr.__lt__),
+    np.outer: partial(outer, np.multiply),
     np.count_nonzero: _count_nonzero,
+}
+METHODS = {
+    f.__name__: handler for f, handler in FUNCTIONS.items() if hasattr(np.ndarray, f.__name__)
 }

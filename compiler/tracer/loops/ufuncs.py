@@ -58,7 +58,7 @@ def _resolve(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> tuple[DType, ...]:
     except (TypeError, ValueError) as error:
         raise GraphBreak(f"{ufunc.__name__}: {error}") from None
     # A comparison of integers has a loop for each pair of types, and takes Python's as they are.
-    dtypes = tuple(I64 if dtype.hasobject else dtype for dtype in dtypes)
+    dtypes = tuple(I64 if dtype.hasobject else np.dtype(dtype.name) for dtype in dtypes)
     if not all(dtype.type in NUMPY_KINDS for dtype in dtypes):
         raise GraphBreak(f"{ufunc.__name__} gives {dtypes[-1]}")
     return dtypes

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from opgauge.compiler.loops.control import ONE, ZERO, Block, Jump, Register
 from opgauge.compiler.loops.expr import FALSE, TRUE, Expr
-from opgauge.compiler.loops.integers import bounds, integer, least, minus, plus, times
+from opgauge.compiler.loops.integers import at_most, bounds, integer, least, minus, plus, times
 from opgauge.compiler.tracer.bytecode import primitives
 from opgauge.compiler.tracer.bytecode.decoding import Apply, Branch, Call, Literal
 from opgauge.compiler.tracer.bytecode.flow import loops_of, stored_in
@@ -24,6 +24,7 @@ from opgauge.compiler.tracer.loops.context import (
     Counted,
     Refused,
 )
+from opgauge.compiler.tracer.loops.creation import is_list, is_none
 from opgauge.compiler.tracer.loops.exits import Position, Reason, finished
 from opgauge.compiler.tracer.loops.values import Cursor, Lazy, Made, Number, Series, Unbound, either
 from opgauge.compiler.tracer.numpy.elementwise import IN_PLACE
@@ -43,7 +44,7 @@ from opgauge.compiler.tracer.state.variables import (
 
 # Beyond these, compiling would take most of a second.
 MAX_STEPS, MAX_SWEEPS = 3000, 40
-_CALL_WORK, _FEW_PASSES = 50, 16
+_CALL_WORK, _FEW_PASSES, _STRETCHES = 50, 16, 4
 _STEPS = {"constant", "null", "pop", "copy", "swap", "load", "store", "load_deref", "load_global"}
 _STEPS |= {"apply", "call", "branch", "jump", "for_iter", "return"}
 
@@ -220,23 +221,25 @@ class Walker(Frame):
             return
         if not isinstance(cursor := self.stack[-1], Cursor):
             raise Refused(f"iteration over {describe(cursor)}")
-        count, checkpoint, before = cursor.series.length, self.here(), code.go_on()
-        outer, limit = None, count
-        if bounds(count)[1] > _FEW_PASSES or any(x in span[1:] for x in self.loops):
-            carried = len(cx.carried)
-            outer = self._head(span, is_for=True)
-            at = self._cursor.position
-            limit = least(count, plus(at, integer(FUEL // weight + 1)))
+        count, stretch = cursor.series.length, FUEL // weight + 1
+        is_innermost = not any(x in span[1:] for x in self.loops)
+        is_tiny = is_innermost and bounds(count)[1] <= _FEW_PASSES
+        # Setting up stretches costs an inner loop as much as several passes.
+        most = _STRETCHES * stretch
+        seems_short = is_innermost and cx.head and cx.inputs.largest < most
+        is_short = is_tiny or (seems_short and cx.assume(at_most(count, integer(most))))
+        if is_short and not is_tiny:
+            cx.spend(times(count, integer(weight)))
+        checkpoint, before, outer, limit = self.here(), code.go_on(), None, count
+        if not is_short:
+            carried, outer = len(cx.carried), self._head(span, is_for=True)
+            limit = least(count, plus(at := self._cursor.position, integer(stretch)))
             cx.spend(times(minus(limit, at), integer(weight)))
             del cx.carried[carried:]
         head = self.heads[span.start] = self._head(span, is_for=True)
-        counter = self._cursor.position
+        head.outer, head.limit, counter = outer, limit, self._cursor.position
         assert isinstance(counter, Register)
-        head.counted, head.outer, head.limit = (
-            Counted(before, checkpoint, counter, count),
-            outer,
-            limit,
-        )
+        head.counted = Counted(before, checkpoint, counter, count)
 
     @property
     def _cursor(self) -> Cursor:
@@ -321,7 +324,7 @@ class Walker(Frame):
     def do_branch(self, step: Branch) -> None:
         cx, target = self.cx, self.instruction.target
         assert target is not None
-        test = (calls.is_none if step.on_none else calls.truth)(cx.read(self.stack[-1]))
+        test = (is_none if step.on_none else calls.truth)(cx.read(self.stack[-1]))
         taken = test if step.when else ~test
         self._settle()
         stack, self._falls = self.stack, False
@@ -349,8 +352,8 @@ class Walker(Frame):
             self.stack[-1] = either(y for y in x.options if y.kind is not Unbound)
 
     def _kept(self, x: Variable) -> Variable:
-        if isinstance(x, Series) and x.is_iterator:
-            raise GraphBreak("an iterator is kept")
+        if (isinstance(x, Series) and x.is_iterator) or is_list(x):
+            raise GraphBreak("an iterator or a list is kept")
         return arrays.forced(self.cx, x)
 
     def do_store(self, slot: int) -> None:
@@ -364,6 +367,10 @@ class Walker(Frame):
         cx = self.cx
         if step.function is primitives.build_tuple:
             self.stack.append(TupleVariable(tuple(map(self._kept, self._pop(step.pops)))))
+            return
+        if step.function is primitives.build_list:
+            items = (x if is_list(x) else self._kept(x) for x in self._pop(step.pops))
+            self.stack.append(Made(step.function, tuple(items)))
             return
         if (handler := calls.FUNCTIONS.get(step.function)) is None:
             raise GraphBreak(f"{step.function.__name__} is not modelled here")

@@ -1,0 +1,116 @@
+"""NumPy's functions that make arrays."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from opgauge.compiler.ir.types import F64, DType
+from opgauge.compiler.loops.control import ZERO
+from opgauge.compiler.loops.expr import FALSE, Expr, const, select
+from opgauge.compiler.loops.integers import at_most, integer
+from opgauge.compiler.tracer.bytecode.primitives import build_list
+from opgauge.compiler.tracer.loops import arrays, numbers
+from opgauge.compiler.tracer.loops.context import Context
+from opgauge.compiler.tracer.loops.reductions import elements
+from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, NUMPY_KINDS, Lazy, Made, Number
+from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.factory import describe
+from opgauge.compiler.tracer.state.variables import ConstantVariable, TupleVariable, Variable
+
+
+def is_list(x: Variable) -> bool:
+    """A list can change, so one is modelled only on its way into a call."""
+    return isinstance(x, Made) and x.function is build_list
+
+
+def _is_sequence(x: Variable) -> bool:
+    return isinstance(x, TupleVariable) or is_list(x)
+
+
+def items_of(cx: Context, x: Any) -> list[Any]:
+    if not _is_sequence(x):
+        raise GraphBreak(f"the items of {describe(x)} are needed")
+    return list(map(cx.read, x.parts if is_list(x) else x.items))
+
+
+def is_none(x: Variable) -> Expr:
+    return numbers.is_none(x) if isinstance(x, Number) else FALSE
+
+
+def _dtype(x: Variable | None, default: DType) -> DType:
+    if x is None or is_none(x) is not FALSE:
+        return default
+    if not isinstance(x, ConstantVariable) or np.dtype(x.value).type not in NUMPY_KINDS:
+        raise GraphBreak("a dtype is not modelled")
+    if np.dtype(x.value) != (dtype := NUMPY_KINDS[np.dtype(x.value).type]):
+        raise GraphBreak("a dtype is not in this machine's byte order")
+    return dtype
+
+
+def _new(fill: int, cx: Context, shape: Variable, dtype: Variable | None = None) -> Variable:
+    parts = items_of(cx, shape) if _is_sequence(shape) else [shape]
+    if not parts or any(y.kind is bool for x in parts for y in getattr(x, "options", ())):
+        raise GraphBreak("a shape is not modelled")
+    extents = [numbers.index_of(cx, x) for x in parts]
+    for extent in extents:
+        cx.require(at_most(ZERO, extent))
+    return arrays.computed(cx, arrays.filled(extents, const(fill, _dtype(dtype, F64))))
+
+
+def _like(fill: int, cx: Context, a: Variable, dtype: Variable | None = None) -> Variable:
+    value = const(fill, _dtype(dtype, (x := elements(a)).dtype))
+    return Lazy(value.dtype, x.shape, lambda index: value, x.reads)
+
+
+def astype(cx: Context, a: Variable, dtype: Variable | None = None) -> Variable:
+    return arrays.converted(elements(a), _dtype(dtype, elements(a).dtype))
+
+
+def _where(cx: Context, condition: Variable, x: Any, y: Any, /) -> Variable:
+    def samples(z: Any) -> list[Any]:
+        return [o.kind(0) for o in z.options] if isinstance(z, Number) else [elements(z).dtype]
+
+    (dtype,) = {np.result_type(a, b) for a in samples(x) for b in samples(y)}
+    test, first, second = (
+        arrays.filled((), arrays.stored(cx, z, kind))
+        if isinstance(z, Number)
+        else arrays.converted(z, kind)
+        for z, kind in ((elements(condition), np.dtype(bool)), (x, dtype), (y, dtype))
+    )
+    shape = arrays.broadcast(cx, test.shape, first.shape, second.shape)
+    reads = (*test.reads, *first.reads, *second.reads)
+    return Lazy(dtype, shape, lambda at: select(test.at(at), first.at(at), second.at(at)), reads)
+
+
+def _array(cx: Context, object: Variable, dtype: Variable | None = None) -> Variable:
+    """Of another array, or of rows of numbers."""
+    if not _is_sequence(object):
+        return astype(cx, object, dtype)
+    leaves, shape = [object], list[int]()
+    while leaves and all(map(_is_sequence, leaves)):
+        rows = [items_of(cx, x) for x in leaves]
+        (length,) = set(map(len, rows))
+        leaves, shape = [x for row in rows for x in row], [*shape, length]
+    found = [x for x in leaves if isinstance(x, Number)]
+    kinds = [[NUMBER_KINDS[y.kind] for y in x.options] for x in found]
+    # The dtype is the same on every run if some item always has it.
+    widest = np.result_type(*(each for options in kinds for each in options))
+    is_sure = any(set(options) == {widest} for options in kinds)
+    if len(found) < len(leaves) or not (is_sure or dtype):
+        raise GraphBreak("the items of a new array are not modelled")
+    result = cx.allocate(_dtype(dtype, widest), list(map(integer, shape)))
+    for x, index in zip(found, np.ndindex(*shape)):
+        value = arrays.stored(cx, x, result.dtype)
+        cx.code.write(result.place(list(map(integer, index))), value)
+    return result
+
+
+FUNCTIONS: dict[Any, Callable[..., Variable]] = {
+    np.where: _where,
+    np.array: _array,
+    np.copy: lambda cx, a: astype(cx, a),
+    **{f: partial(_new, f is np.ones) for f in (np.zeros, np.empty, np.ones)},
+    **{f: partial(_like, f is np.ones_like) for f in (np.zeros_like, np.empty_like, np.ones_like)},
+}
