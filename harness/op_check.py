@@ -27,6 +27,7 @@ from opgauge.harness.engine.targets import Built, Gradient, OnTarget
 from opgauge.harness.loading import load_program
 from opgauge.harness.oracle import Expectation, Inconclusive, Verdict
 from opgauge.harness.oracle.gradients import is_differentiable
+from opgauge.harness.outside import formats
 from opgauge.harness.programs.feeds import draw, redrawn_feeds
 
 
@@ -48,12 +49,12 @@ def assert_matches(
     tolerance = Tolerance.of(allow, max_relative_error, all_equal, equal_nan)
     graph, feeds = load_program(program, inputs)
     if not callable(program):  # drawn data would not be what `actual` was computed from
-        check_feeds(graph, () if inputs is None else inputs)
+        check_feeds(graph, () if inputs is None else formats.plain(inputs))
     try:
         expectation = Expectation(graph, feeds)
     except DATA_ERRORS as error:
         raise OpgaugeError(f"the program has no result for its inputs: {error}") from error
-    tolerance.judge(expectation, as_outputs("actual", actual)).require()
+    tolerance.judge(expectation, as_outputs("actual", formats.plain(actual))).require()
 
 
 def check_op(
@@ -80,7 +81,7 @@ def check_op(
     __tracebackhide__ = True
     check_flag("gradients", gradients, or_none=True)
     tolerance = Tolerance.of(allow, max_relative_error, all_equal, equal_nan)
-    expected = None if expected is None else as_outputs("expected", expected)
+    expected = None if expected is None else as_outputs("expected", formats.plain(expected))
     case, folder = current_case(), as_folder(reproducers)
     chosen = get_target(target or case.target)
     graph, first = load_program(program, inputs)

@@ -16,6 +16,7 @@ from opgauge.errors import OpgaugeError
 from opgauge.harness.arguments import check_keywords
 from opgauge.harness.context import current_case
 from opgauge.harness.op_check import check_op
+from opgauge.harness.outside import formats
 from opgauge.harness.pass_check import DefaultPasses, PassDiff, check_pass
 from opgauge.harness.programs.feeds import complete_feeds, draw
 
@@ -53,7 +54,7 @@ class ProgramTest(Case):
         """Sets `self.feed_data`, a dict by input name. Inputs that it leaves out are drawn."""
 
     def build_program(self, builder: NetBuilder, target: Target) -> Any:
-        """Returns the program's inputs and its outputs, as two lists of values."""
+        """Returns the program's inputs and outputs, as two lists, or a module and its tensors."""
         raise OpgaugeError(f"{type(self).__name__} must define build_program(builder, target)")
 
     def get_program(self) -> Graph:
@@ -64,6 +65,10 @@ class ProgramTest(Case):
             raise OpgaugeError("build_program must take (self, builder, target)") from None
         built = self.build_program(builder, self.target)
         pair = isinstance(built, list | tuple) and len(built) == 2
+        if pair and not isinstance(built[0], list | tuple) and (found := formats.traced(*built)):
+            graph, data = found
+            self.feed_data = {graph.names[x]: feed for x, feed in zip(graph.inputs, data)}
+            return graph
         if not pair or not isinstance(built[0], Iterable) or isinstance(built[0], Value):
             raise OpgaugeError("build_program must return two lists: its inputs and its outputs")
         graph = builder.build(built[1])
@@ -80,8 +85,13 @@ class ProgramTest(Case):
             self.init_input_data()
         return getattr(self, "feed_data", {})
 
+    def _loaded(self) -> tuple[Graph, dict[str, Any]]:
+        """A module brings its data along, so that is read last."""
+        self.get_feeds()
+        return self.get_program(), self.get_feeds()
+
     def get_pass_outputs(self, passes: Sequence[PassLike] | None) -> tuple[Array, ...]:
-        given, graph = self.get_feeds(), self.get_program()
+        graph, given = self._loaded()
         feeds = complete_feeds(graph, given, np.random.default_rng(self._seed))
         return compile(graph, target=self.target, passes=passes)(*feeds)
 
@@ -97,8 +107,7 @@ class OpTest(ProgramTest):
         """Takes the keywords of `check_op`, and leaves gradients alone."""
         __tracebackhide__ = True
         check_keywords(options, check_op)
-        feeds = self.get_feeds()
-        check_op(self.get_program(), feeds, **{"gradients": False, **options})
+        check_op(*self._loaded(), **{"gradients": False, **options})
 
     def check_outputs_and_grads(self, **options: Any) -> None:
         """Also checks the gradient: against finite differences, and then on the target."""
@@ -126,6 +135,5 @@ class PassTest(ProgramTest):
         """Takes the keywords of `check_pass`. Tolerances cannot be given by position."""
         __tracebackhide__ = True
         check_keywords(options, check_pass)
-        feeds = self.get_feeds()
         options.update(pass_diff=pass_diff, test_passes=test_passes, base_passes=base_passes)
-        check_pass(self.get_program(), feeds, **options)
+        check_pass(*self._loaded(), **options)

@@ -12,6 +12,9 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from opgauge.harness.pass_sources import in_project
+from opgauge.harness.programs.feedback import is_installed
+
+_TESTING = frozenset({"opgauge", "pytest", "_pytest"})
 
 
 def definitions(named: Mapping[str, Any]) -> str:
@@ -28,7 +31,7 @@ def _define(name: str, item: Any, seen: set[str]) -> Iterator[str]:
     seen.add(name)
     module = sys.modules.get(getattr(item, "__module__", None) or "")
     own_name = getattr(item, "__qualname__", "")
-    if isinstance(item, ModuleType):
+    if isinstance(item, ModuleType) and item.__name__ in sys.modules:
         yield from _path_to(item)
         yield f"import {item.__name__} as {name}".removesuffix(f" as {item.__name__}")
     elif isinstance(item, partial):
@@ -43,7 +46,7 @@ def _define(name: str, item: Any, seen: set[str]) -> Iterator[str]:
     elif isinstance(item, FunctionType) and (tree := _syntax(item)):
         cells = [cell.cell_contents for cell in item.__closure__ or ()]
         scope = {**item.__globals__, **dict(zip(item.__code__.co_freevars, cells))}
-        for used in sorted({n.id for n in ast.walk(tree) if isinstance(n, ast.Name)} & {*scope}):
+        for used in sorted(_names(tree) & {*scope}):
             if used in _free_names(item.__code__) or used not in item.__code__.co_varnames:
                 yield from _define(used, scope[used], seen)
         if isinstance(tree, ast.Lambda):
@@ -53,12 +56,78 @@ def _define(name: str, item: Any, seen: set[str]) -> Iterator[str]:
             yield f"\n\n{ast.unparse(tree)}\n"
     elif module and isinstance(item, type) and (body := _class_syntax(item, module)):
         scope = {key: value for key, value in vars(module).items() if value is not item}
-        for used in sorted({n.id for n in ast.walk(body) if isinstance(n, ast.Name)} & {*scope}):
+        for used in sorted(_names(body) & {*scope}):
             yield from _define(used, scope[used], seen)
         yield f"\n\n{ast.unparse(body)}\n"  # under any second name, the same lines are dropped
         yield f"{name} = {body.name}" * (name != body.name)
     else:
-        yield _literal(name, item)
+        yield from _value(name, item, seen)
+
+
+def _value(name: str, item: Any, seen: set[str]) -> Iterator[str]:
+    """As a literal, as its module made it, or else from its attributes or a pickle."""
+    try:
+        yield f"{name} = {ast.literal_eval(repr(item))!r}"
+        return
+    except (ValueError, SyntaxError):
+        pass
+    kind = type(item)
+    is_own = not is_installed(getattr(sys.modules[kind.__module__], "__file__", None) or "<string>")
+    if found := _statements(item):
+        module, own_name, statements = found
+        seen.add(own_name)
+        for statement in statements:
+            for used in sorted(_names(statement) & {*vars(module)} - _bound(statement)):
+                yield from _define(used, vars(module)[used], seen)
+            yield f"\n{ast.unparse(statement)}\n"
+        yield f"{name} = {own_name}" * (name != own_name)
+    elif is_own and hasattr(item, "__dict__"):
+        yield from _define(kind.__name__, kind, seen)
+        yield f"{name} = object.__new__({kind.__name__})"
+        for key, value in vars(item).items():
+            yield from _define(f"{name}_{key}", value, seen)
+            yield f"vars({name})[{key!r}] = {name}_{key}"
+    else:
+        yield _pickled(name, item)
+
+
+def _statements(item: Any) -> tuple[ModuleType, str, list[ast.stmt]] | None:
+    """The user's module that has the object as a global, its name there, and the statements at the
+    top of that module that make it or add to it."""
+    for module in list(sys.modules.values()):
+        scope = getattr(module, "__dict__", {})
+        file = scope.get("__file__")
+        if not isinstance(file, str) or is_installed(file) or not Path(file).is_file():
+            continue
+        for name in [key for key, value in scope.items() if value is item]:
+            body = ast.parse(Path(file).read_bytes()).body
+            found = [x for x in body if _concerns(x, name) and _needs_none_of_ours(x, scope)]
+            if any(name in _bound(each) for each in found):
+                return module, name, found
+    return None
+
+
+def _concerns(statement: ast.stmt, name: str) -> bool:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return statement.name == name or any(name in _names(x) for x in statement.decorator_list)
+    if isinstance(statement, ast.Expr | ast.For | ast.With):
+        return name in _names(statement)
+    return name in _bound(statement)
+
+
+def _needs_none_of_ours(statement: ast.stmt, scope: Mapping[str, Any]) -> bool:
+    return all(_package_of(scope.get(name)) not in _TESTING for name in _names(statement))
+
+
+def _names(tree: ast.AST) -> set[str]:
+    return {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _bound(statement: ast.stmt) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    nodes = (x for x in ast.walk(statement) if isinstance(x, ast.Name))
+    return {x.id for x in nodes if isinstance(x.ctx, ast.Store)}
 
 
 def _class_syntax(kind: type, module: ModuleType) -> ast.ClassDef | None:
@@ -72,11 +141,7 @@ def _class_syntax(kind: type, module: ModuleType) -> ast.ClassDef | None:
     return body if isinstance(body, ast.ClassDef) else None
 
 
-def _literal(name: str, item: Any) -> str:
-    try:
-        return f"{name} = {ast.literal_eval(repr(item))!r}"
-    except (ValueError, SyntaxError):
-        pass
+def _pickled(name: str, item: Any) -> str:
     try:
         return f"import pickle\n{name} = pickle.loads({pickle.dumps(item)!r})"
     except (pickle.PicklingError, AttributeError, TypeError):
@@ -88,12 +153,14 @@ def _free_names(code: CodeType) -> set[str]:
     return {*code.co_names, *code.co_freevars}.union(*inner)
 
 
-def _stands_alone(module: ModuleType) -> bool:
-    def origin(item: Any) -> str:
-        return str(item.__name__ if inspect.ismodule(item) else getattr(item, "__module__", ""))
+def _package_of(item: Any) -> str:
+    home = item.__name__ if inspect.ismodule(item) else getattr(item, "__module__", "")
+    return str(home).partition(".")[0]
 
-    packages = {origin(item).partition(".")[0] for item in (module, *vars(module).values())}
-    return module.__name__ != "__main__" and packages.isdisjoint({"opgauge", "pytest", "_pytest"})
+
+def _stands_alone(module: ModuleType) -> bool:
+    packages = map(_package_of, (module, *vars(module).values()))
+    return module.__name__ != "__main__" and _TESTING.isdisjoint(packages)
 
 
 def _path_to(module: ModuleType) -> Iterator[str]:

@@ -76,6 +76,9 @@ def _stage(name: str, strict: bool) -> ForeignPass:
         raise unknown("stage of PyTorch", name, STAGES)
     (dialect, file), watcher = STAGES[name], Watcher([])
     watcher.roots = (str(Path(torch.__file__).parent / file),) if file else ()
+    if name == "core_decompositions":
+        table = dict(torch._decomp.core_aten_decompositions().items())
+        return _made(Call(name, calling.decomposed, table, watcher), dialect, strict)
     return _made(Call(name, calling.on_module, getattr(stages, name), watcher), dialect, strict)
 
 

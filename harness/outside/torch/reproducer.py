@@ -3,6 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -10,10 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch._decomp import decomposition_table
+from torch._library.custom_ops import OPDEFS
 
 from opgauge.compiler.ir import Array
 from opgauge.compiler.ir.types import F64, NAMES, is_float
-from opgauge.harness.outside.bridge import Evidence
+from opgauge.harness.outside.bridge import Evidence, ForeignPass
 from opgauge.harness.outside.standalone import definitions
 from opgauge.harness.outside.torch import calling, tensors
 from opgauge.harness.outside.torch.running import Eager, Order
@@ -65,6 +67,8 @@ for side in (actual, expected):
 assert all(a <= b for xs, ys in zip(actual, expected) for a, b in zip(xs, ys)), "shared memory"
 """
 SIGNS = "assert all((x.signbit() == y.signbit())[x == 0].all() for x, y in zip(actual, expected))\n"
+SHIPPED = ("aten", "prims", "inductor", "quantized", "mkldnn", "onednn", "mkl")
+TAKEN = ("program", "inputs", "module", "values")  # by the script
 LOOSEST = 1e-3
 # With more elements than this, the tensors go in a file beside the script.
 MAX_WRITTEN = 400
@@ -75,21 +79,28 @@ def write_reproducer(evidence: Evidence, original: Eager, folder: Path) -> Path 
     passes, _, feeds, expected, actual = evidence
     named: dict[str, Any] = {}
     calls = []
-    for number, item in enumerate(passes, 1):
-        (how, (function,)), name = (item.function.func, item.function.args), f"pass_{number}"  # type: ignore[attr-defined]
+    for number, item in enumerate([*(passes[0].dialect if passes else ()), *passes], 1):
+        assert isinstance(item, ForeignPass) and isinstance(item.function, partial)
+        how, (function,) = item.function.func, item.function.args
+        name = getattr(function, "__name__", "")
+        name = name if name.isidentifier() and name not in (*named, *TAKEN) else f"pass_{number}"
         owner = getattr(function, "__self__", None)
         if isinstance(function, Mapping):
             name = _table(_used(function, original), named)
         elif owner is not None:
-            named[name], name = owner, f"{name}.{function.__name__}"
+            named[f"pass_{number}"], name = owner, f"pass_{number}.{function.__name__}"
         else:
             named[name] = function
         named[how.__name__] = how
         calls.append(f"    module = {how.__name__}({name}, module)")
-    defined = definitions(named)
-    if "# fill in" in defined or re.search(r"\bopgauge\b.* import|import opgauge", defined):
-        return None
     model, data = original.exporter.model, _Data()
+    used = re.findall(r"torch\.ops\.(\w+)\.(\w+)", model.source + definitions(named))
+    own = {f"{library}::{op}" for library, op in used if library not in SHIPPED}
+    if not own <= {*OPDEFS}:  # it came from C++ or from a `Library`, and cannot be copied
+        return None
+    defined = definitions({OPDEFS[x]._init_fn.__name__: OPDEFS[x] for x in sorted(own)} | named)
+    if "# fill in" in defined:
+        return None
     held = {x.target: model.held(x.target) for x in model.graph.find_nodes(op="get_attr")}
     constants = [
         f"{key.upper()} = {data.source(tensors.to_array(x), tensors.order_of(x))}"

@@ -6,8 +6,6 @@ from torch import fx
 from opgauge.harness.outside.torch.calling import decomposed, fakes_of, retraced, views_as_reshapes
 from opgauge.harness.outside.torch.layers import on_layers
 
-_TABLES: dict[str, dict[object, object]] = {}  # filling one takes longer than using it
-
 
 def functional(module: fx.GraphModule) -> fx.GraphModule:
     """With no op in place, but for a last `copy_` into each input that changes."""
@@ -15,12 +13,6 @@ def functional(module: fx.GraphModule) -> fx.GraphModule:
     if not any(schema and schema.is_mutable for schema in schemas):
         return module
     return retraced(torch.func.functionalize(module), module)
-
-
-def core_decompositions(module: fx.GraphModule) -> fx.GraphModule:
-    if "core" not in _TABLES:
-        _TABLES["core"] = dict(torch._decomp.core_aten_decompositions().items())
-    return decomposed(_TABLES["core"], module)
 
 
 def inductor_decompositions(module: fx.GraphModule) -> fx.GraphModule:

@@ -89,14 +89,15 @@ def new_fake_mode(*, static: bool) -> FakeTensorMode:
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """PyTorch logs each call that does not fit, and the search makes hundreds."""
-    log = logging.getLogger("torch._subclasses.fake_tensor")
-    was, log.disabled = log.disabled, True
+    """PyTorch logs each call that does not fit, and the search makes hundreds. And it describes
+    every fake tensor to any handler of its trace, which pytest adds."""
+    log, trace = map(logging.getLogger, ("torch._subclasses.fake_tensor", "torch.__trace"))
+    was, log.disabled, trace.handlers = (log.disabled, trace.handlers), True, []
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             yield
     finally:
-        log.disabled = was
+        log.disabled, trace.handlers = was
 
 
 @contextmanager
