@@ -70,12 +70,32 @@ class Update(Edit):
         return None if changed.missing() else changed
 
 
+@dataclass(frozen=True, eq=False)
+class Together(Edit):
+    edits: tuple[Edit, ...]
+
+    @classmethod
+    def of(cls, edits: Sequence[Edit]) -> "Together":
+        return cls("memory", " and ".join(edit.description for edit in edits), tuple(edits))
+
+    def apply(self, draft: Draft) -> Draft | None:
+        for edit in self.edits:
+            draft = edit.apply(draft) or draft
+        return draft
+
+    def smaller(self) -> Iterator[Edit]:
+        yield from self.edits
+        for at in range(len(self.edits) if len(self.edits) > 2 else 0):
+            yield self.of((*self.edits[:at], *self.edits[at + 1 :]))
+
+
 def memory(draft: Draft) -> Iterator[Place]:
     values = [*draft.inputs, *(step.name for step in draft.steps)]
     yield from (Place((x, "strides"), partial(_strided, x)) for x in values if draft.types[x].shape)
 
 
 def updates(draft: Draft) -> Iterator[Place]:
+    yield from [Place("updates", _all_updates)] * 2
     for step in draft.work:
         if isinstance(op := step.definition, TorchOp) and not op.is_view and twin(op):
             yield Place((step.name, "in place"), partial(_in_place, step.name))
@@ -93,24 +113,35 @@ def _in_place(name: str, draft: Draft, dice: Dice) -> Edit | None:
 def _update(name: str, draft: Draft, dice: Dice) -> Edit | None:
     if name not in draft.types:
         return None
-    kind, maker = draft.types[name], draft.producers.get(name)
-    first = draft.steps.index(maker) + 1 if maker else 0
-    reader = dice.deal([None, *(step.name for step in draft.steps[first:] if step.operands)])
-    before = draft.steps[: draft.steps.index(draft.producers[reader])] if reader else draft.steps
-    sources = [*draft.inputs, *(step.name for step in before)]
-    sources = [x for x in sources if x != name and draft.types[x].shape == kind.shape]
+    maker = draft.producers.get(name)
+    at = dice.deal(range(draft.steps.index(maker) + 1 if maker else 0, len(draft.steps) + 1))
+    sources = [*draft.inputs, *(step.name for step in draft.steps[:at])]
+    sources = [x for x in sources if x != name and draft.types[x].shape == draft.types[name].shape]
+    return _written(name, at, draft, dice.pick(sources) if sources and dice.chance(0.5) else None)
+
+
+def _written(name: str, at: int, draft: Draft, source: str | None = None) -> Update:
+    """An update of `name`, before the step at that position."""
     operands: tuple[Ref, ...]
-    if sources and dice.chance(0.5):
-        op, operands = aten.copy_.default, (name, source := dice.pick(sources))
-        what = f"%{source} is copied into %{name}"
-    elif kind.dtype == BOOL:
+    if source:
+        op, operands, what = aten.copy_.default, (name, source), f"%{source} is copied into %{name}"
+    elif draft.types[name].dtype == BOOL:
         op, operands, what = aten.logical_not_.default, (name,), f"%{name} is inverted in place"
     else:
         op, operands, what = aten.add_.Tensor, (name, 1), f"%{name} gains 1 in place"
-    step = Step(op_of(op).name, operands, {}, (draft.fresh("updated"),))
-    return Update(
-        "memory", f"{what} {f'before %{reader}' if reader else 'at the end'}", step, reader
-    )
+    reader = draft.steps[at].name if at < len(draft.steps) else None
+    step = Step(op_of(op).name, operands, {}, (draft.fresh(f"{name}_updated"),))
+    return Update("memory", f"{what} {f'before %{reader}' if reader else 'at the end'}", step, reader)
+
+
+def _all_updates(draft: Draft, dice: Dice) -> Edit | None:
+    """Right after its last reader, which shows a pass that reads it later, or right after it is
+    made, which shows one that takes two values for one."""
+    made = {x.name: i + 1 for i, x in enumerate(draft.steps) if not x.definition.is_view}
+    made = dict.fromkeys(draft.inputs, 0) | made
+    read = {name: i + 1 for i, step in enumerate(draft.steps) for name in step.reads}
+    places = dice.deal(({**made, **read}, made))
+    return Together.of([_written(name, places[name], draft) for name in made])
 
 
 def _strided(name: str, draft: Draft, dice: Dice) -> Edit | None:

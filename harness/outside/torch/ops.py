@@ -59,7 +59,7 @@ class TorchOp(Op):
         ]
         self.attrs = tuple(each for each in self.all_attrs if each.name not in FIXED)
         self.writes = schema.is_mutable and torch.Tag.inplace_view not in overload.tags
-        self.elementwise = torch.Tag.pointwise in overload.tags
+        self.elementwise = torch.Tag.pointwise in overload.tags and len(schema.returns) == 1
         self.is_view = overload.is_view and "dtype" not in self.keys
         if overload.is_view or (overload.namespace in BUILT_IN and _FILLS.fullmatch(self.stem)):
             self.numerics, self.elementwise = "exact", False
@@ -201,9 +201,10 @@ class TorchOp(Op):
         given = [tensors.to_tensor(x) if hasattr(x, "dtype") else x for x in operands]
         try:
             with tensors.eagerly():
-                return list(map(tensors.to_array, self.results(given, attrs)))
+                results = list(map(tensors.to_array, self.results(given, attrs)))
         except (RuntimeError, ValueError) as error:  # the types fit, so it is the data
             raise IndexError(f"{self.name}: {error}") from None
+        return results[0] if len(results) == 1 else results
 
     def decompose(self, /, *operands: Any, **attrs: Any) -> Sequence[Value] | None:
         op = twin(self) if self.writes else self
