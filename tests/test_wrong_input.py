@@ -83,7 +83,7 @@ EARLIER = {"results.json": "an earlier report"}
         ("check g.txt --pass CSE --seed -1", "0 or more"),
         ("check g.txt --pass CSE --out empty", "empty is a file"),
         ("check g.txt --pass CSE --strict", "--strict is for an ONNX pass"),
-        ("check --pass raises:at_call --all-equal", "need a FILE"),
+        ("check --pass raises:at_call --all-equal", "needs a FILE"),
         ("fuzz --out empty", "empty is a file"),
         ("fuzz -n 100000", "from 1 to 1,024"),
         ("mutate --min-score nan", "from 0 to 100"),

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from opgauge.errors import OpgaugeError
-from opgauge.harness.cli.loading import fitted, load_passes, load_program, load_project
+from opgauge.harness.cli.loading import fitted, for_torch, load_passes, load_program, load_project
 from opgauge.harness.plugin.options import COUNT, NAMES, PATH, POSITIVE, names_in
 
 
@@ -16,7 +16,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "With no FILE, another tool's pass is checked on the models that ship with opgauge."
     )
     add = parser.add_argument
-    add("file", nargs="?", type=PATH, metavar="FILE", help="graph text or ONNX")
+    add("file", nargs="?", type=PATH, metavar="FILE", help="graph text, ONNX or .pt2")
     tested = parser.add_mutually_exclusive_group(required=True)
     tested.add_argument(
         "--pass",
@@ -29,11 +29,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     tested.add_argument(
         "--command", metavar="WORDS", help="a program to run, such as 'TOOL {input} -o {output}'"
     )
-    add("--format", choices=["onnx", "stablehlo"], help="of the files that --command rewrites")
+    add("--format", choices=["onnx", "stablehlo", "torch"], help="of --pass or --command")
     add("--base", action="append", default=[], metavar="PASS", help="runs first")
     add("--allow", default="", metavar="A,B", help="freedoms to grant")
     add("--all-equal", action="store_true", help="allow no change in rounding")
-    add("--strict", action="store_true", help="grant an ONNX pass no freedom")
+    add("--strict", action="store_true", help="grant another tool's pass no freedom")
     add("--precision", metavar="DTYPE", help="any step may round to this, such as float16")
     add("--min-sqnr", type=POSITIVE, metavar="DB", help="for a quantiser: what each output keeps")
     add("--inputs", type=PATH, metavar="FILE.npz", help="data for some inputs or all, by name")
@@ -62,6 +62,11 @@ def execute(args: argparse.Namespace) -> int:
 
 
 def _tested(args: argparse.Namespace) -> list[Any]:
+    if args.format is None and args.file and args.file.suffix == ".pt2":
+        args.format = "torch"
+    if args.format == "torch" and args.command is None:
+        strict, args.strict = args.strict, False
+        return for_torch(load_passes(args.passes), strict=strict)
     if (args.command is None) != (args.format is None):
         raise OpgaugeError("--command and --format go together")
     if args.command is None:
@@ -80,13 +85,15 @@ def _check(args: argparse.Namespace) -> int:
     from opgauge.harness.pass_check import survey
 
     passes = _tested(args)
+    base = load_passes(args.base)
+    base = for_torch(base) if args.format == "torch" else fitted(base, args.file)
     if args.file is None:
-        return _check_corpus(passes, args)
+        return _check_corpus(passes, base, args)
     check = partial(
         survey,
         *load_program(args.file, args.inputs, args.dims),
         test_passes=fitted(passes, args.file, strict=args.strict),
-        base_passes=fitted(load_passes(args.base), args.file),
+        base_passes=base,
         allow=names_in(args.allow),
         all_equal=args.all_equal,
         precision=args.precision,
@@ -123,22 +130,27 @@ def _check(args: argparse.Namespace) -> int:
     return int(bool(found.faults))
 
 
-def _check_corpus(passes: list[Any], args: argparse.Namespace) -> int:
+def _check_corpus(passes: list[Any], base: list[Any], args: argparse.Namespace) -> int:
     from opgauge.compiler.passes import Pass
     from opgauge.compiler.patterns import Rule
     from opgauge.harness.cli.check_corpus import check_corpus
+    from opgauge.harness.outside.bridge import ForeignPass
 
     if len(passes) != 1 or isinstance(passes[0], str | Rule):
-        raise OpgaugeError("give a FILE, or one ONNX pass as module:function")
-    for name in ("base", "allow", "all_equal", "minutes", "inputs", "dims", "min_sqnr"):
+        raise OpgaugeError("give a FILE, or one ONNX pass as module:function, or --format torch")
+    for name in ("all_equal", "minutes", "inputs", "dims", "min_sqnr"):
         if getattr(args, name):
             raise OpgaugeError(f"--{name.replace('_', '-')} needs a FILE")
-    from opgauge.harness.outside.onnx.corpus import graphs
-
     (tested,) = passes if isinstance(passes[0], Pass) else fitted(passes, None, strict=args.strict)
+    if not (corpus := tested.bridge.corpus() if isinstance(tested, ForeignPass) else {}):
+        from opgauge.harness.outside.onnx.corpus import graphs
+
+        corpus = graphs()
     return check_corpus(
         tested,
-        graphs(),
+        corpus,
+        base_passes=base,
+        allow=names_in(args.allow),
         neighbours=args.neighbours,
         precision=args.precision,
         reproducers=args.out or True,

@@ -28,7 +28,7 @@ def load_graph(path: Path) -> Any:
 def load_program(path: Path, inputs: str | None = None, dims: str | None = None) -> tuple[Any, Any]:
     """A program for a check, and its inputs. A model holds its own."""
     from opgauge.compiler.frontend import parse
-    from opgauge.harness.outside.formats import is_onnx_file
+    from opgauge.harness.outside.formats import is_onnx_file, traced
     from opgauge.reports.disk import MIB, require_at_most
 
     require_at_most(path, path.stat().st_size, _GRAPH_FILE_MIB * MIB)
@@ -37,6 +37,8 @@ def load_program(path: Path, inputs: str | None = None, dims: str | None = None)
     feeds = _load_arrays(Path(inputs)) if inputs else None
     if path.suffix == ".mlir":
         raise OpgaugeError(f"{path}: StableHLO is only written; give graph text or an ONNX model")
+    if not dims and (found := traced(path, feeds)):
+        return found
     if is_onnx_file(path):
         from opgauge.harness.outside.onnx.files import open_model
 
@@ -84,6 +86,14 @@ def load_passes(words: list[str]) -> list[Any]:
         with importing(repr(spec)):
             passes.append(load_pass(spec) if ":" in spec else spec)
     return passes
+
+
+def for_torch(passes: list[Any], *, strict: bool = False) -> list[Any]:
+    """A name is one of PyTorch's stages, and a function takes a `GraphModule`."""
+    from opgauge.compiler.passes import Pass
+    from opgauge.harness.outside.torch import torch_pass
+
+    return [x if isinstance(x, Pass) else torch_pass(x, strict=strict) for x in passes]
 
 
 def fitted(passes: list[Any], path: Path | None, *, strict: bool = False) -> list[Any]:

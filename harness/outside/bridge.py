@@ -149,8 +149,8 @@ class Bridge(ABC, Generic[Model]):
         return graph.op_counts().keys() - {"constant"}
 
     def corpus(self) -> Mapping[str, Graph]:
-        """Happy paths, for a check with no program."""
-        raise OpgaugeError(f"no models ship for {self.name}; give a FILE")
+        """Happy paths of its own, for a check with no program."""
+        return {}
 
     def reproducer(self, evidence: Evidence, folder: Path) -> Path | None:
         """Writes a script that fails for as long as the fault is there, and needs no opgauge.

@@ -39,11 +39,20 @@ def scaled_down(graph: Graph, effect: Effect) -> Graph:
     if elements(graph) > MAX_ELEMENTS:
         draft = Draft.of(graph)
         large = sorted(n for n in all_sizes(draft) if n > 4)
-        for sizes in ({n: min(n, 5 + i) for i, n in enumerate(large)}, dict.fromkeys(large, 16)):
+        apart = {n: min(n, 5 + i) for i, n in enumerate(large)}
+        even = [n for n in large if n % 2 == 0]
+        for sizes in (apart, _in_ratio(large), _in_ratio(even), dict.fromkeys(large, 16)):
             small = attempt.graph if (attempt := repaired(resized(draft, sizes))) else None
             if small and elements(small) < elements(graph) and effect(small) is not None:
                 return small
     return graph
+
+
+def _in_ratio(sizes: Sequence[int]) -> dict[int, int]:
+    """Small sizes, of which one is still twice another where it was, as after a stride."""
+    odd = {n: n // (n & -n) for n in sizes}
+    least = {part: min(n for n in sizes if odd[n] == part) for part in sorted(set(odd.values()))}
+    return {n: min(n, n // least[odd[n]] * (3 + [*least].index(odd[n]))) for n in sizes}
 
 
 def _around(graph: Graph, centre: Node) -> list[Node]:
@@ -59,6 +68,10 @@ def _around(graph: Graph, centre: Node) -> list[Node]:
 
 def _excerpt(graph: Graph, nodes: Sequence[Node]) -> Graph:
     read = {value for node in nodes for value in node.values}
-    outputs = [value for node in nodes for value in node.outputs if value not in read]
+    # An op's further results are returned only if the whole graph has a use for them.
+    used = (
+        x for n in nodes for x in n.outputs if x is n.output or graph.users[x] or x in graph.outputs
+    )
+    outputs = [value for value in used if value not in read]
     attrs = {key: item for key, item in graph.attrs.items() if key != FUSION_GROUPS}
     return subgraph(nodes, outputs, graph.name).replace(attrs=attrs)

@@ -131,7 +131,9 @@ def _written(name: str, at: int, draft: Draft, source: str | None = None) -> Upd
         op, operands, what = aten.add_.Tensor, (name, 1), f"%{name} gains 1 in place"
     reader = draft.steps[at].name if at < len(draft.steps) else None
     step = Step(op_of(op).name, operands, {}, (draft.fresh(f"{name}_updated"),))
-    return Update("memory", f"{what} {f'before %{reader}' if reader else 'at the end'}", step, reader)
+    return Update(
+        "memory", f"{what} {f'before %{reader}' if reader else 'at the end'}", step, reader
+    )
 
 
 def _all_updates(draft: Draft, dice: Dice) -> Edit | None:
