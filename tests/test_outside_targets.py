@@ -1,6 +1,7 @@
 """The targets for other people's compilers, and the example of one in the docs."""
 
 import re
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -89,3 +90,10 @@ def test_wrong_data_is_refused(target):
     for arrays in ([], [np.zeros(2)], [np.zeros(3, np.float32)], ["text"]):
         with pytest.raises(OpgaugeError, match="input"):
             run(*arrays)
+
+
+def test_every_target_of_the_scoreboard_can_be_named():
+    from benchmarks.scoreboard import NEEDS
+
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    assert {"cpu", "numba", *project["entry-points"]["opgauge.targets"]} == set(NEEDS)
