@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from opgauge import check_trace, jit
+from opgauge import check_trace, explain, jit
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -24,6 +24,18 @@ def test_a_product_overflows_only_where_numpys_does(target):
     assert_same(
         lambda x, ramp: (x.prod(), x.prod(1), x.prod(0), ramp.prod()), x, ramp, target=target
     )
+
+
+def test_a_product_in_a_native_loop_is_taken_in_order():
+    def running(x):
+        out = np.zeros(200, "float32")
+        for i in range(200):
+            out[i] = x[: 2 * i].prod() + (x[:i] * 1).prod()
+        return [out]
+
+    x = np.tile(np.float32([1e30, 1e-30]), 200)
+    assert "1 native loop" in str(explain(running, x))
+    assert_same(running, x)
 
 
 def test_a_product_takes_its_factors_in_memory_order():

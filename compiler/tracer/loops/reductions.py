@@ -72,9 +72,22 @@ def _reduced(function: Any, combiner: Combiner, cx: Context, a: Variable, axis: 
     axes, dtype = _axes(cx, x, axis), function(np.ones(1, x.dtype)).dtype
     if combiner in (MAX, MIN):
         _check_not_empty(cx, x, axes)
+    if combiner is PRODUCT and dtype.kind == "f":
+        return _product(cx, in_memory(cx, x))
     # NumPy adds in pairs, which in a long sum is more accurate than a few running totals.
     working = F64 if combiner is SUM and dtype == F32 else dtype
     return _as(arrays.folded(cx, arrays.converted(x, working), axes, combiner), dtype)
+
+
+def _product(cx: Context, x: Array) -> Variable:
+    """In order, because partial products overflow and underflow apart."""
+    if len(x.axes) > 1:
+        raise GraphBreak("a product over a matrix")
+    cx.work_on(x.shape)
+    total = [PRODUCT.identity(x.dtype)]
+    with cx.code.repeat(x.shape[0], total) as n:
+        total[0] = total[0] * cx.code.read(x.place([n]))
+    return number(x.dtype.type, total[0])
 
 
 def _mean(cx: Context, a: Variable, axis: Any = None) -> Variable:
