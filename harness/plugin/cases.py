@@ -19,7 +19,9 @@ from opgauge.reports.records import Record, State
 
 SHIPPED = Path(opgauge.__file__).with_name("suites")
 
-_EXTRAS = {"xla": "jax", "onnxruntime": "onnx"}
+# The extra that brings each target.
+_EXTRAS = {"xla": "jax", "onnxruntime": "onnx", "inductor": "torch"}
+_EXTRAS |= {name: name for name in ("iree", "openvino", "torch", "tvm")}
 _KEYWORDS = {
     "op": lambda value: isinstance(value, str),
     "dtype": lambda value: isinstance(value, str),
