@@ -42,15 +42,15 @@ def spelling(item: Pass) -> str | None:
     return None
 
 
-def target_spelling(target: Target) -> str:
-    """A target of the user's own is loaded from its file, which may also register it."""
-    home = getattr(target.build, "__module__", None) or ""
-    own = (
-        None
-        if home.startswith(("opgauge.", "functools"))
-        else _loading(home, lambda x: x is target)
-    )
-    return own or repr(target.name)
+def target_spelling(target: Target) -> tuple[str, list[str]]:
+    """An expression for a target, and the lines that it needs first."""
+    home = getattr(getattr(target.build, "func", target.build), "__module__", None) or "opgauge."
+    if home.startswith("opgauge."):
+        return repr(target.name), []
+    if loaded := _loading(home, lambda found: found is target):
+        return loaded, []
+    place = _location(sys.modules.get(home))
+    return repr(target.name), [f"load_pass({place + ':'!r})  # registers it"] if place else []
 
 
 def op_spellings(graph: Graph) -> Iterator[str]:
@@ -112,13 +112,16 @@ def _location(module: ModuleType | None) -> str | None:
 
 
 def load_pass(spec: str) -> Any:
-    """The object named by `module:name` or `path/to/file.py:name`, or a pass that it registers."""
+    """The object named by `module:name` or `path/to/file.py:name`, or a pass that it registers.
+
+    With nothing after the colon, it is the module.
+    """
     place, _, name = spec.rpartition(":")
     try:
         found: Any = import_file(_found(Path(place))) if place.endswith(".py") else _import(place)
     except (ImportError, SyntaxError, ValueError, TypeError) as error:
         raise OpgaugeError(f"cannot import {place!r}: {error}") from None
-    for part in name.split("."):
+    for part in filter(None, name.split(".")):
         found = getattr(found, part, None)
     if found is None and name not in PASSES:
         raise OpgaugeError(f"{place} has no function or pass named {name!r}")

@@ -124,6 +124,8 @@ def dtype_family(dtype: DType) -> str:
 
 def as_ints(spec: Any, what: str) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
+    if type(spec) is tuple and {*map(type, spec)} <= {int}:
+        return spec
     try:
         items = tuple(spec) if np.iterable(spec) else (spec,)
         if not any(isinstance(item, bool) for item in items):

@@ -11,6 +11,8 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
+
 from opgauge.compiler.ir import Shape
 
 T = TypeVar("T")
@@ -25,6 +27,11 @@ class Dice(random.Random):
     numbers: Sequence[float] = ()
     words: Sequence[str] = ()
     place: Hashable = None  # what is being drawn for
+    is_close = False  # whether to draw only what could be taken for the old value
+    side = 0.0  # which element of a list changes, so that the lists of one op change together
+
+    def turn_to(self, place: Hashable, *, is_close: bool = False) -> None:
+        self.place, self.side, self.is_close = place, self.random(), is_close
 
     @cached_property
     def _decks(self) -> dict[Hashable, list[int]]:
@@ -66,19 +73,23 @@ def number(dice: Dice, old: Any, shapes: Shapes = ()) -> float:
     """A whole number is an int, unless `old` is a float."""
     base = old if old is not None and math.isfinite(old) else 1
     other, sign = dice.pick((*dice.numbers, base)), dice.pick((1, 1, -1))
-    new: float = dice.either(
-        lambda: dice.deal((0, -0.0)),
-        lambda: dice.deal((1, -1, 2)),
-        lambda: -base or -0.0,
-        lambda: dice.randint(-3, 9),
-        lambda: sign * dice.pick((0.5, 1.5, 2.5, 0.25, 0.1, 1 / 3, base + 0.5)),
-        lambda: dice.pick((other, other, -other, other + 1, other - 1, 1 / (other or 1))),
+    close = (
+        lambda: -base if base else -math.copysign(0, base),
         # A match within a tolerance takes this for the number, and a float32 tells them apart.
         lambda: base * (1 + sign * dice.pick((2e-6, 8e-6))) or sign * 1e-9,
+    )
+    ways = (
+        lambda: dice.deal((0, -0.0)),
+        lambda: dice.deal((1, -1, 2)),
+        lambda: dice.randint(-3, 12),
+        lambda: sign * dice.pick((0.5, 1.5, 2.5, 0.25, 0.1, 1 / 3, base + 0.5)),
+        lambda: dice.deal((other, -other, other + 1, other - 1, 1 / (other or 1))),
+        lambda: dice.deal((base + 1, base - 1, 2 * base, base / 2)),
         lambda: sign * (2 ** dice.pick(WIDTHS) + dice.randint(-1, 1)),
         lambda: sign * float(f"{10 ** dice.uniform(-12, 6):.1g}"),
         lambda: sign * dice.pick((math.inf, math.inf, math.nan, 1e30, 1e-30, 2.0**127, 2.0**-130)),
     )
+    new: float = dice.either(*(close if dice.is_close else (*close, *ways)))
     whole = abs(new) < 2**64 and new == int(new) and repr(new) != "-0.0"
     return int(new) if whole and not isinstance(old, float) else float(new)
 
@@ -87,8 +98,9 @@ def integer(dice: Dice, old: Any, shapes: Shapes = ()) -> int:
     base = old if isinstance(old, int) and abs(old) < 2**31 else 1
     size = dice.pick([n for shape in shapes for n in shape if n < 100] or [2])
     return dice.either(
-        lambda: dice.randint(0, 3),
-        lambda: base + dice.pick((1, 1, -1)),
+        lambda: base + 1,
+        lambda: dice.deal((0, 1, 2, 3)),
+        lambda: base + dice.pick((1, 2, -1)),
         lambda: dice.pick((1, 2, 2 * base, -base, -1, -2)),
         lambda: dice.known_integer(512, 2) if dice.chance(0.3) else size + dice.randint(-1, 1),
     )
@@ -117,7 +129,7 @@ def like(dice: Dice, old: Any, shapes: Shapes) -> Any:
         return dice.either(
             lambda: replaced(old, at, new),
             lambda: (new,) * len(old),
-            lambda: tuple(like(dice, item, shapes) for item in old),
+            lambda: tuple(dice.pick((item, like(dice, item, shapes))) for item in old),
         )
     if isinstance(old, bool):
         return not old
@@ -137,26 +149,27 @@ def axis(dice: Dice, old: Any, shapes: Shapes) -> int | None:
 
 def axes(dice: Dice, old: Any, shapes: Shapes) -> tuple[int, ...]:
     rank = _rank(shapes) + dice.chance(0.15)
-    count = min(rank, dice.pick((1, 1, 2, len(old or "x"), rank, dice.randint(0, rank))))
+    count = min(rank, dice.pick((1, 1, 2, np.size(old), rank, dice.randint(0, rank))))
     chosen = dice.sample(range(rank), count)
     return tuple(n - rank * dice.chance(0.3) for n in dice.pick((chosen, sorted(chosen))))
 
 
 def permutation(dice: Dice, old: Any, shapes: Shapes) -> tuple[int, ...]:
     same = tuple(range(_rank(shapes)))
-    if len(same) < 2 or dice.chance(0.5):
+    if len(same) < 2 or dice.chance(0.4):
         return dice.shuffled(same)
-    order, at = dice.pick((same, old or same)), dice.randrange(len(same) - 1)
+    order, at = dice.pick((same, old or same, old or same)), dice.randrange(len(same) - 1)
     return (*order[:at], *order[at : at + 2][::-1], *order[at + 2 :])
 
 
 def bounds(dice: Dice, old: Any, shapes: Shapes) -> tuple[int | None, ...]:
     sizes = shapes[0] if shapes else ()
     old = old or (None,) * max(len(sizes), 1)
-    at = dice.randrange(len(old))
+    at = int(dice.side * len(old))
     size = sizes[at] if len(sizes) == len(old) else dice.pick(sizes or (2,))
     beside = (old[at] or 0) + dice.pick((1, -1))
-    new = dice.pick((None, None, -1, 2, beside, beside, dice.randint(-size - 3, size + 3)))
+    anywhere = dice.randint(-size - 3, size + 3)
+    new = dice.pick((None, None, -1, -(old[at] or 2), beside, beside, anywhere, old[at]))
     return replaced(old, at, new)
 
 
@@ -167,7 +180,8 @@ def size(dice: Dice, old: int = 1) -> int:
         lambda: dice.randint(0, 3),
         lambda: dice.randint(2, 5),
         lambda: max(1, dice.pick((old + 1, old - 1, 2 * old))),
-        lambda: dice.pick((7, 9, 16, 17, 263, 2053, *[abs(dice.known_integer(20_000, 6))] * 3)),
+        lambda: dice.deal((7, 9, 16, 17)),
+        lambda: dice.deal((263, 2053, abs(dice.known_integer(20_000, 263)))),
     )
 
 
@@ -222,6 +236,7 @@ def subscripts(dice: Dice, old: Any, shapes: Shapes) -> str:
     term, label = parts[at], dice.pick([x for x in old if x.isalpha()] or ["a"])
     place = dice.randrange(len(term) + 1)
     new = dice.either(
+        lambda: term[::-1],
         lambda: dice.shuffled(term),
         lambda: replaced(term, place, *dice.pick(("", label, label + term[place : place + 1]))),
     )

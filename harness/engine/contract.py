@@ -1,5 +1,6 @@
 """What a pass owes besides right values. The pass driver itself verifies each result."""
 
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -53,7 +54,9 @@ def repeated_work(before: Graph, after: Graph) -> str | None:
     old, new = _meanings(before, numbers), _meanings(after, numbers)
     shared = {*old.values()} & {*new.values()}
     costly = [node for node in after.nodes if OPS[node.op].costly]
-    for kept in (node for node in costly if new[node] in shared):
+    old_counts, new_counts = Counter(old.values()), Counter(new.values())
+    # Of two ops that were equal already, one may go while the other stays.
+    for kept in (x for x in costly if 0 < old_counts[new[x]] <= new_counts[new[x]]):
         if _reads_of(new[kept], after, new, shared) < _reads_of(new[kept], before, old, shared):
             for added in (node for node in costly if new[node] not in shared):
                 if kept not in ancestors([added]) and _may_redo(added, kept):

@@ -1,9 +1,10 @@
 """Running the passes under test on the neighbours of a program."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
 
 import numpy as np
@@ -19,18 +20,38 @@ from opgauge.harness.engine.subject import RefusedData
 from opgauge.harness.oracle.pointwise import RECIPROCALS
 from opgauge.harness.programs.edits import Edit
 from opgauge.harness.programs.excerpts import excerpts, is_large, scaled_down
-from opgauge.harness.programs.search import Neighbour, Search, elements, surviving
+from opgauge.harness.programs.neighbours import Neighbour, elements
+from opgauge.harness.programs.search import Search, surviving
 from opgauge.harness.programs.values import Data, Datasets
 
 BUDGET = 200
 # Of every ten neighbours that the budget allows, one may be compiled.
 COMPILED_SHARE = 10
-# How often the oracle is asked about one neighbour whose results differ in their rounding.
-MAX_VERDICTS = 3
+# What each neighbour adds to the oracle's allowance, in the units of `load`.
+CREDIT = 6000
 # How many failures are cut down to the edits that they need, for each 200 of the budget.
 MAX_UNTANGLED = 10
 
 Tally = dict[str, dict[str, int]]
+Worth = Callable[[PassRun, str, Sequence[Array], Sequence[Array]], bool]
+
+
+def load(graph: Graph) -> int:
+    """About how long the oracle takes: an op costs as much as a thousand elements."""
+    return elements(graph) + 1000 * len(graph.nodes)
+
+
+def _is_near(expected: Array, actual: Array) -> bool:
+    """Whether two results are a few roundings apart, at the size of a typical element."""
+    if expected.dtype.kind != "f":
+        return expected.tobytes() == actual.tobytes()
+    with np.errstate(all="ignore"):
+        size = np.abs(expected)
+        room = 8 * np.finfo(expected.dtype).eps * (size + np.fmin(size.sum() / size.size, 1))
+        bits = f"u{size.itemsize}"
+        return bool(
+            ((abs(actual - expected) < room) | (expected.view(bits) == actual.view(bits))).all()
+        )
 
 
 def fresh_search(subject: Passes, seeds: Sequence[Graph], dice: Dice) -> Search:
@@ -56,6 +77,7 @@ class Explorer:
         self.failures: list[Failure] = []
         self.mishaps: list[str] = []
         self.unreached: list[str] = []
+        self.is_observing = True
         self.granted: frozenset[str] = frozenset()  # the freedoms of any neighbour
         self.explained: list[tuple[set[Hashable], Failure]] = []
 
@@ -63,7 +85,8 @@ class Explorer:
         given = {graph.names[value]: feed for value, feed in zip(graph.inputs, feeds)}
         self.data = Data(self.rng, given, finite="finite" in self.subject.tolerance.freedoms)
         self.compiles = max(1, budget // COMPILED_SHARE // (10 if self.target.slow else 1))
-        self.untangles = MAX_UNTANGLED * max(1, budget // 200)
+        self.credit = 10 * CREDIT
+        self.untangles = [MAX_UNTANGLED * max(1, budget // BUDGET)] * 2  # for faults and for notes
         seeds = [graph]
         with surviving(self.mishaps):
             seeds = self._seeds(graph)
@@ -73,8 +96,8 @@ class Explorer:
                 self._vary_values(seed, search)
         if self.first.only_kernels:
             budget = self.compiles
-        elif (load := max(elements(seed) + 1000 * len(seed.nodes) for seed in seeds)) > 100_000:
-            budget = min(budget, max(20, budget * 100_000 // load))
+        elif (most := max(map(load, seeds))) > 100_000:
+            budget = min(budget, max(20, budget * 100_000 // most))
         ran = 0
         for neighbour in islice(search, 4 * budget):
             with surviving(self.mishaps):
@@ -100,19 +123,16 @@ class Explorer:
 
     def _effect(self, graph: Graph) -> Hashable | None:
         with suppress(UnsupportedError):
-            if (before := self.subject.prepared(graph)) and (
-                run := self.subject.run(before)
-            ).changed:
-                return frozenset(firing.rule for firing in run.log.firings) or frozenset(
-                    graph.op_counts()
-                )
+            run = self.subject.run(before) if (before := self.subject.prepared(graph)) else None
+            if run and run.changed:
+                return frozenset([firing.rule for firing in run.log.firings] or graph.op_counts())
         return None
 
     def _run(self, graph: Graph) -> PassRun | None:
         if (before := self.subject.prepared(graph)) is None:
             return None
         try:
-            run = self.subject.run(before, observed=True)
+            run = self.subject.run(before, observed=self.is_observing)
         except UnsupportedError:
             return None
         self.granted |= run.tolerance.freedoms
@@ -134,21 +154,35 @@ class Explorer:
                 break
 
     def _try(self, neighbour: Neighbour, search: Search) -> bool:
+        # Watching slows a pass down, and once all its lines have run, it shows little more.
+        self.is_observing = not search.feedback.is_complete or len(search.seen) % 8 == 0
         graph = neighbour.graph
         if (run := self._run(graph)) is None:
             search.learn(neighbour, None, promising=False)
             return False
-        found = self._first_failure(graph, run, self.data.quick(graph))
+        found = self._first_failure(graph, run, self.data.quick(graph), self._is_worth_judging)
+        self.credit += CREDIT
         self._count(neighbour.edits[0].kind if len(neighbour.edits) == 1 else "stacked", run, found)
-        # An empty result would hide whatever a further edit could show.
-        promising = run.changed and not found and all(x.size for x in graph.outputs)
+        promising = run.changed and not found and neighbour.is_filled
         search.learn(neighbour, run.feedback, promising=promising)
-        if found and not self._is_explained(neighbour, found) and self.untangles > 0:
-            self.untangles -= 1
-            neighbour, found = self._untangled(neighbour, found)
+        if found and not self._is_explained(neighbour, found):
+            self.untangles[found.note] -= 1
+            if self.untangles[found.note] >= 0:
+                neighbour, found = self._untangled(neighbour, found)
             self.explained.append(({*neighbour.places}, found))
             self.failures.append(replace(found, edits=(*neighbour.edits, *found.edits)))
         return True
+
+    def _is_worth_judging(
+        self, run: PassRun, data: str, expected: Sequence[Array], actual: Sequence[Array]
+    ) -> bool:
+        """A bound costs far more than a run, so results that look like rounding come last."""
+        if all(map(_is_near, expected, actual)):
+            worth = self.credit > 10 * CREDIT
+        else:
+            worth = self.credit > 0 or not data
+        self.credit -= load(run.before) * worth
+        return worth
 
     def _count(self, kind: str, run: PassRun, found: Failure | None) -> None:
         counts = self.tally[kind]
@@ -161,7 +195,7 @@ class Explorer:
         return any(
             places <= {*neighbour.places}
             and (known.blame.culprit, known.symptom) == (found.blame.culprit, found.symptom)
-            and known.cause[2:4] == found.cause[2:4]
+            and (known.note, known.cause.rarity) == (found.note, found.cause.rarity)
             for places, known in self.explained
         )
 
@@ -171,7 +205,7 @@ class Explorer:
             self.compiles += 1
             if run := self._run(graph := simpler.graph):
                 data = self.data.like(graph, found.feeds, [x.description for x in found.edits])
-                again = self._first_failure(graph, run, data, most=99)
+                again = self._first_failure(graph, run, data)
                 if (
                     again
                     and again.blame.culprit == found.blame.culprit
@@ -181,14 +215,14 @@ class Explorer:
         return neighbour, found
 
     def _first_failure(
-        self, graph: Graph, run: PassRun, data: Datasets, most: int = MAX_VERDICTS
+        self, graph: Graph, run: PassRun, data: Datasets, worth: Worth | None = None
     ) -> Failure | None:
         """A failure comes before a note."""
         note = None
         for what, drawn in data if run.changed else ():
             for feeds in chain([drawn], self.data.tamed(graph, drawn)):
                 try:
-                    fault, verdict, _ = run.check(feeds)
+                    fault = run.subject.check(run, feeds, worth and partial(worth, run, what)).fault
                     found = fault and blamed(graph, run, feeds, fault)
                 except RefusedData:
                     continue
@@ -200,8 +234,8 @@ class Explorer:
                     )
                     if not found.note:
                         return found
-                note, most = note or found, most - (verdict is not None)
+                note = note or found
                 break
-            if run.fault or most <= 0:
+            if run.fault:
                 break
         return note

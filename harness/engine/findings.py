@@ -199,11 +199,12 @@ class Finding:
         small, count = self.shrunk, len(self.graph.nodes)
         names = [small.graph.names[value] for value in small.graph.inputs]
         feeds = [f"%{name} = {_start_of(feed)}" for name, feed in zip(names, small.feeds)]
+        result = "" if small.run.text == str(small.graph) else small.run.text
         parts = [
             _block(
                 f"shrunk to {count} op{'s' * (count != 1)}", "\n".join([str(small.graph), *feeds])
             ),
-            _block("which gives", f"{small.run.text}\n{small.fault.message}".strip()),
+            _block("which gives", f"{result}\n{small.fault.message}".strip()),
         ]
         if self.others:
             more = f"\nand {len(self.others) - 3} more" * (len(self.others) > 3)

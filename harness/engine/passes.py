@@ -44,7 +44,7 @@ from opgauge.harness.isolation.cpu_limit import VARIABLE, OutOfTime, allowed_sec
 from opgauge.harness.oracle import Expectation, Inconclusive, Verdict
 from opgauge.harness.outside.bridge import Bridge, Evidence, ForeignPass
 from opgauge.harness.outside.original import Original
-from opgauge.harness.pass_sources import spelling, target_spelling
+from opgauge.harness.pass_sources import spelling
 from opgauge.harness.programs.feedback import Watcher, collected, collecting, is_installed
 
 # The rewrites that the passes may make in all. A rule may push each op through all the others.
@@ -195,7 +195,10 @@ class Passes(Subject):
         problem = None if self.may_repeat_work else contract.repeated_work(before, after)
         return Fault(subject.REPEATED, problem) if problem else None
 
-    def check(self, run: Run, feeds: Sequence[Array]) -> Judgement:
+    def check(
+        self, run: Run, feeds: Sequence[Array], worth: Callable[..., bool] | None = None
+    ) -> Judgement:
+        """`worth` is given results that differ, and says whether to ask the oracle about them."""
         assert isinstance(run, PassRun)
         if not run.changed:
             return Judgement()
@@ -227,9 +230,9 @@ class Passes(Subject):
                 Fault(subject.WRONG_TYPE, "the outputs were {}, and are now {}".format(*texts))
             )
         # Most rewrites change no bit, and then there is nothing for the oracle to weigh.
-        if all(a.tobytes() == b.tobytes() for a, b in zip(expected, actual)) or (
-            self.on_neighbours and not self.tolerance.speaks_of(run.before, feeds, known)
-        ):
+        is_plain = all(a.tobytes() == b.tobytes() for a, b in zip(expected, actual))
+        is_plain |= self.on_neighbours and not self.tolerance.speaks_of(run.before, feeds, known)
+        if is_plain or (worth and not worth(expected, actual)):
             judgement = Judgement()
         else:
             judgement = Judgement.of(self._weighed(run, feeds, actual, observed))
@@ -350,14 +353,13 @@ class Passes(Subject):
     def call(self, graph: Graph, run: Run, fault: Fault) -> Call | None:
         assert isinstance(run, PassRun)
         keywords = self.tolerance.keywords()
-        keywords |= {"target": target_spelling(self.target)} if self.target else {}
         if passes := self.spelled():
-            return Call("replay", {"GRAPH": graph}, passes | keywords)
+            return Call("replay", {"GRAPH": graph}, passes | keywords, self.target)
         if run.after is None or fault.kind == subject.UNSTABLE or fault.dear:
             return None
         remark = " The pass cannot be imported, so the file holds the graph that it returned."
         keywords = {"test_passes": "[lambda graph: parse(RETURNED)]", **keywords}
-        return Call("replay", {"GRAPH": run.before, "RETURNED": run.after}, keywords, remark)
+        return Call("replay", {"GRAPH": run.before, "RETURNED": run.after}, keywords, self.target, remark)
 
     def spelled(self) -> dict[str, str] | None:
         """The passes as keywords of a check, or None if one of them cannot be imported."""

@@ -18,7 +18,7 @@ from numpy.lib.array_utils import byte_bounds
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ir.types import is_bfloat16, is_float
 from opgauge.harness.engine.subject import TOO_SLOW, Blame, Call
-from opgauge.harness.pass_sources import op_spellings
+from opgauge.harness.pass_sources import op_spellings, target_spelling
 
 # Set in the process that checks a reproducer, where loading a pass must not start another.
 CHECKING = "OPGAUGE_CHECKING_REPRODUCER"
@@ -132,6 +132,9 @@ def framed(title: str, head: str, body: str) -> str:
 
 def source_of(title: str, call: Call, feeds: Sequence[Array]) -> str:
     loads = [line for graph in call.graphs.values() for line in op_spellings(graph)]
+    if call.target:
+        target, more = target_spelling(call.target)
+        call, loads = call._replace(keywords={"target": target, **call.keywords}), loads + more
     names = {call.check, "parse"}
     names.update("load_pass" for text in (*call.keywords.values(), *loads) if "load_pass(" in text)
     head = ["import numpy as np"]

@@ -13,8 +13,8 @@ from opgauge.compiler.ir import Array, Graph, TensorType
 from opgauge.compiler.ir.types import F32, is_float
 from opgauge.compiler.ops.reference import DATA_ERRORS, check_feeds, evaluate_all
 from opgauge.harness.programs.draft import Draft, Step
+from opgauge.harness.programs.neighbours import elements
 from opgauge.harness.programs.repair import all_sizes, repaired, resized
-from opgauge.harness.programs.search import elements
 from opgauge.harness.programs.settings import refitted, retyped, settings, with_setting
 
 StillFails = Callable[[Graph, list[Array]], bool]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, Protocol, Self
 from opgauge.compiler.ir import Array, DType, Graph, Value
 from opgauge.compiler.passes import FREEDOMS, as_freedoms
 from opgauge.compiler.patterns.rewriter import Log
+from opgauge.compiler.runtime import Target
 from opgauge.harness.arguments import check_flag, explicit_tolerance, lossy_tolerance
 from opgauge.harness.oracle import Expectation, Verdict
 from opgauge.harness.oracle.lossy import is_in_range, judge_by_sqnr, narrowing_hint
@@ -186,6 +187,7 @@ class Call(NamedTuple):
     check: str
     graphs: Mapping[str, Graph]
     keywords: Mapping[str, str]
+    target: Target | None = None
     remark: str = ""
 
 

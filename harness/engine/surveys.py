@@ -104,6 +104,8 @@ class Survey:
         self.findings = [x.reproduced(folder, confirm=not at) for at, x in enumerate(findings)]
         self.notes += [finding.one_line for finding in self.findings if finding.note]
         freedoms = self.granted.union(self.run.tolerance.freedoms, record["freedoms"])
+        if (precision := self.run.tolerance.precision) is not None:
+            freedoms |= {f"precision={precision}"}
         notes = [*map(str.strip, self.verdict), *self.notes]
         record.update(notes=notes, neighbours=self.tally, unreached=self.unreached)
         record.update(self.faults[0].fields() if self.faults else {}, freedoms=sorted(freedoms))

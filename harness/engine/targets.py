@@ -18,7 +18,7 @@ from opgauge.harness.engine.subject import Call, Fault, Judgement, RefusedData, 
 from opgauge.harness.oracle import Expectation, Inconclusive
 from opgauge.harness.oracle.gradients import check_gradients, is_differentiable
 from opgauge.harness.oracle.memory_safety import run_guarded
-from opgauge.harness.pass_sources import spelling, target_spelling
+from opgauge.harness.pass_sources import spelling
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,14 +99,14 @@ class OnTarget(Subject):
         return 12 if self.target.slow else 100
 
     def call(self, graph: Graph, run: Run, fault: Fault) -> Call | None:
-        keywords = {"target": target_spelling(self.target), **self.tolerance.keywords()}
+        keywords = self.tolerance.keywords()
         passes = [*self.extra, *self.pipeline]
         if [x.name for x in passes] != [x.name for x in as_passes(self.target.passes)]:
             spelled = [spelling(item) or "" for item in passes]
             if "" in spelled:
                 return None
             keywords["passes"] = f"[{', '.join(spelled)}]"
-        return Call("check_op", {"GRAPH": graph}, {**keywords, "gradients": "False"})
+        return Call("check_op", {"GRAPH": graph}, {**keywords, "gradients": "False"}, self.target)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler import tracer
+from opgauge.harness.engine.reproducers import framed
 from opgauge.harness.fuzz.trials import Outcome, outcome_of
 
 SIZES = (1, 2, 3, 3, 4, 4, 5, 9, 17)
@@ -80,22 +81,6 @@ CONTROL = (
     "log.append(float({x}.sum()))",
 )
 KEYS = (":", ":", "1:", ":-1", "::2", "::-1", "1::2", "0", "-1", "1:2", "None", "...", "2:0:-1")
-
-_TEMPLATE = '''\
-"""Found by `opgauge fuzz`. Run it with pytest or python."""
-
-from opgauge.harness.fuzz.functions import check_function
-
-{source}
-
-def test_reproducer():
-    check_function(function, arguments, {target!r})
-
-
-if __name__ == "__main__":
-    test_reproducer()
-'''
-
 
 @dataclass(frozen=True)
 class Function:
@@ -215,7 +200,8 @@ def try_function(seed: int, target: str, max_statements: int) -> Outcome:
     function = shrink_function(function, lambda smaller: run(smaller).cause == found.cause)
     code = function.source.split("\n\n\n", 1)[1].replace("\n\n", "")
     message = run(function).message or found.message
-    source = _TEMPLATE.format(source=function.source, target=target)
+    head = f"from {__name__} import check_function\n\n{function.source}"
+    source = framed("Found by `opgauge fuzz`", head, f"check_function(function, arguments, {target!r})")
     cause = f"{found.cause} from jit on {target}, with {'; '.join(function.body)}"
     return Outcome("failed", cause, f"{message}\n{code}", source)
 

@@ -217,16 +217,16 @@ class Draft:
             known.update(step.results)
         return None
 
-    def type_of(self, name: str) -> TensorType | None:
-        """The type that a value has now, if the draft builds that far."""
-        value = self.attempt().values.get(name)
-        return None if value is None else value.type
+    def node_of(self, name: str) -> Node | None:
+        """The node that gives a value now, if the draft builds that far."""
+        value = self.attempt(until=name).values.get(name)
+        return None if value is None else value.node
 
     @cached_property
     def graph(self) -> Graph | None:
         return self.attempt().graph
 
-    def attempt(self) -> Attempt:
+    def attempt(self, until: str | None = None) -> Attempt:
         values = {name: self._input(name, kind) for name, kind in self.inputs.items()}
         nodes = []
         for position, step in enumerate(self.steps):
@@ -234,7 +234,7 @@ class Draft:
             key = (step, *operands)
             if key not in self.built:
                 self.built[key] = _node(step, operands, self.most_elements)
-            if (node := self.built[key]) is None:
+            if (node := self.built[key]) is None or until in values:
                 return Attempt(self, values, position, None)
             nodes.append(node)
             values.update(zip(step.results, node.outputs))

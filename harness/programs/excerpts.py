@@ -6,8 +6,8 @@ from itertools import islice
 from opgauge.compiler.ir import Graph, Node
 from opgauge.compiler.ir.graph import FUSION_GROUPS, subgraph
 from opgauge.harness.programs.draft import Draft
+from opgauge.harness.programs.neighbours import elements
 from opgauge.harness.programs.repair import all_sizes, repaired, resized
-from opgauge.harness.programs.search import elements
 
 # A larger program is varied in excerpts, and one with larger values is scaled down first.
 MAX_OPS, EXCERPT_OPS, MAX_EXCERPTS, MAX_ELEMENTS = 30, 10, 3, 500

@@ -59,13 +59,16 @@ class Feedback:
 
     branches: set[tuple[str, int, int]] = field(default_factory=set)
     functions: dict[tuple[str, int], Function] = field(default_factory=dict)
+    is_complete: bool = False  # whether what was added has run every line
 
     def add(self, other: "Feedback") -> bool:
         """Whether `other` took a branch that is new here."""
         known = len(self.branches)
         self.branches |= other.branches
         self.functions.update(other.functions)
-        return len(self.branches) > known
+        if is_new := len(self.branches) > known:
+            self.is_complete = not self.unreached()
+        return is_new
 
     def unreached(self) -> list[str]:
         """The lines that never ran, of the functions that are known, as `file:line: source`."""

@@ -50,7 +50,7 @@ class Vocabulary:
         self.named = list(dict.fromkeys((*self.named, *filter(None, found))))
 
     def any_op(self, dice: Dice) -> Op:
-        pool = dice.deal((self.named, self.named, self.unary, self.structural, self.ops))
+        pool = dice.deal((self.named, self.unary, self.unary, self.structural, self.ops))
         return dice.pick(pool or self.ops)
 
     def sibling(self, op: Op, dice: Dice) -> Op:
@@ -318,8 +318,10 @@ def _twice(draft: Draft, dice: Dice) -> Edit | None:
 def ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
     for step in draft.work:
         yield Place((step.name, "op"), partial(_replace, words, step.name))
-    for name in (*draft.inputs, *(step.name for step in draft.work)):
-        yield Place((name, "after"), partial(_insert, words, name), adds_ops=True)
+    inner = [step.name for step in draft.work if step.name not in draft.outputs]
+    for names in (*([name] for name in inner), [*draft.inputs, *draft.outputs]):
+        key = (names[0] if names[0] in inner else None, "after")
+        yield Place(key, partial(_insert, words, names), adds_ops=True)
 
 
 def _replace(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | None:
@@ -337,9 +339,9 @@ def _replace(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | N
     )
 
 
-def _insert(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | None:
+def _insert(words: Vocabulary, names: Sequence[str], draft: Draft, dice: Dice) -> Edit | None:
     """For all of its readers or for one. A pass may look through too much, or misplace its op."""
-    if name not in draft.types or not draft.uses[name]:
+    if not draft.uses[name := dice.deal(names)]:
         return None
     new = _Additions(draft, dice, _first_reader(draft, name))
     if (source := new.op(words.any_op(dice), name, draft.types[name])) is None:

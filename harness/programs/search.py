@@ -1,29 +1,33 @@
 """Choosing which neighbours to try.
 
 A fault is a program on which the pass fires and should not. So the search stays among those on
-which it fires, and makes them differ from the author's in as many ways at once as it can. It learns
-how often an edit in each place leaves the pass firing. Each neighbour then gets one edit anywhere,
-and several more in the places that seldom stop the pass. It starts from the author's program, or
-from a neighbour on which the pass fired or took a new branch of its own code.
+which it fires, and makes them differ from the author's in several ways at once. Each neighbour is:
+
+- a *base*: the author's program, that program with all its sizes equal, or an earlier neighbour on
+  which the pass fired or took a new branch of its own code;
+- one new edit, most often where edits can stop the pass, since that is where it looks;
+- a few *riders*: edits that have left the pass firing, or new ones where nearly all have.
 """
+
+from __future__ import annotations
 
 import math
 import os
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, product, repeat
 
 from opgauge.compiler.ir import Graph
-from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS, Op
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.harness.programs import graph_edits, value_edits
 from opgauge.harness.programs.draft import Draft
-from opgauge.harness.programs.edits import Crowd, Edit, Place, Proposer, edited
+from opgauge.harness.programs.edits import Crowd, Edit, Place, Proposer
 from opgauge.harness.programs.feedback import Constant, Feedback
+from opgauge.harness.programs.neighbours import Neighbour, elements
 from opgauge.harness.programs.values import numbers_in
 from opgauge.harness.programs.variations import VARIATIONS, VariationError
 
@@ -31,59 +35,35 @@ from opgauge.harness.programs.variations import VARIATIONS, VariationError
 STRICT = "OPGAUGE_STRICT_SEARCH"
 # After so many invalid or known graphs in a row, there are taken to be no more.
 PATIENCE = 300
-# A neighbour with more edits than this, or so many more ops than its seed, is not edited further.
-MAX_EDITS, MAX_NEW_OPS = 6, 5
-SMALL_ELEMENTS = 1500
-MAX_CROWD, MAX_CROWD_OPS = 7, 32
-P: dict[str, Any] = eval("dict(seed=0.4, riders=3, crowd=0.15, floor=0.15, novel=4, power=2)")
-P.update(mention=1, new_ops=3, feedback=1)
-P.update(eval(os.environ.get("TUNE", "{}")))
+# How often one place is drawn for, until the edit is valid.
+TRIES = 4
+# Edits that pile up soon hide each other, so most neighbours start afresh, and few get many.
+FRESH_STARTS, MAX_BASE_EDITS, MAX_RIDERS = 0.6, 3, 3
+# The share of neighbours whose new edit is a crowd, and how large that may be.
+CROWDS, MAX_CROWD, MAX_CROWD_OPS = 0.22, 7, 32
 
 
-@dataclass(frozen=True, eq=False)
-class Neighbour:
-    """`places` has the key of the place of each edit."""
+@dataclass
+class _Record:
+    """What has come of the edits in one place. Edits go by their descriptions."""
 
-    draft: Draft
-    seed: Draft
-    edits: tuple[Edit, ...] = ()
-    places: tuple[Hashable, ...] = ()
+    draws: int = 0
+    valid: set[str] = field(default_factory=set)
+    good: dict[str, Edit] = field(default_factory=dict)  # those that left the pass firing
+    tried: int = 0
+    fired: int = 0
 
     @property
-    def graph(self) -> Graph:
-        assert self.draft.graph is not None
-        return self.draft.graph
+    def rate(self) -> float:
+        return self.fired / (self.tried + 1)
 
-    @cached_property
-    def is_small(self) -> bool:
-        """Whether it is about as quick to run as its seed, so that it may be edited further."""
-        new, old = (sum(kind.size for kind in x.types.values()) for x in (self.draft, self.seed))
-        steps = len(self.draft.steps) - len(self.seed.steps)
-        return new <= max(SMALL_ELEMENTS, 2 * old) and steps <= P["new_ops"]
+    @property
+    def promise(self) -> float:
+        """High where draws still give new edits, as a flag's soon do not, and the pass is choosy.
 
-    def then(self, edit: Edit | None, place: Hashable) -> "Neighbour | None":
-        draft = edited(self.draft, edit) if edit else None
-        if draft is None or edit is None:
-            return None
-        return Neighbour(draft, self.seed, (*self.edits, edit), (*self.places, place))
-
-    def simpler(self) -> Iterator["Neighbour"]:
-        """With one edit alone, without one, or with a part of one."""
-        history = list(zip(self.edits, self.places))
-        options = [[each] for each in history[::-1]] if len(history) > 2 else []
-        for at, (edit, place) in reversed(list(enumerate(history))):
-            parts = [history[:0]] * (len(history) > 1) + [[(x, place)] for x in edit.smaller()]
-            options += [[*history[:at], *part, *history[at + 1 :]] for part in parts]
-        for option in options:
-            found: Neighbour | None = Neighbour(self.seed, self.seed)
-            for edit, place in option:
-                found = found and found.then(edit, place)
-            yield from filter(None, [found])
-
-
-def elements(graph: Graph) -> int:
-    values = [*graph.inputs, *(value for node in graph.nodes for value in node.outputs)]
-    return sum(value.size for value in values)
+        Neither factor falls to 0: an old edit may matter on another base.
+        """
+        return (0.15 + (len(self.valid) + 3) / (self.draws + 1)) * (1.4 - self.rate)
 
 
 @contextmanager
@@ -115,7 +95,7 @@ class Search:
         proposers: Sequence[Proposer] = (),
     ) -> None:
         self.dice, self.words = dice, graph_edits.Vocabulary(ops or own_ops())
-        self.seeds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
+        self.grounds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
         # Types come first, because what else can be drawn depends on them.
         proposers = [
             *(value_edits.shapes, value_edits.dtypes),
@@ -125,12 +105,11 @@ class Search:
         ]
         self.proposers = [(each, 1.0) for each in proposers]
         self.proposers += [(each.places, each.share) for each in VARIATIONS.values()]
-        self.seen: set[Hashable] = set(map(_identity, seeds))
+        self.seen: set[Hashable] = {each.identity for each in self.grounds}
         self.kept: list[Neighbour] = []
         self.places: dict[Neighbour, list[tuple[Place, float]]] = {}
-        self.tried: Counter[Hashable] = Counter()
-        self.fired: Counter[Hashable] = Counter()
-        self.fresh: Sequence[Hashable] = ()  # the places of the last neighbour's new edits
+        self.records: dict[Hashable, _Record] = defaultdict(_Record)
+        self.fresh: list[Hashable] = []  # the places of the last neighbour's new edits
         self.feedback = Feedback()
         self.mishaps: list[str] = []
         for seed in seeds:
@@ -147,95 +126,115 @@ class Search:
     def hear(self, feedback: Feedback) -> bool:
         """Whether the pass took a new branch."""
         for key, function in feedback.functions.items():
-            if key not in self.feedback.functions and P["mention"]:
+            if key not in self.feedback.functions:
                 self.notice(function.constants)
         return self.feedback.add(feedback)
 
     def learn(self, neighbour: Neighbour, feedback: Feedback | None, *, promising: bool) -> None:
         """`promising` means that the pass fired and was right, where a fault could have shown."""
         for key in self.fresh if promising else self.fresh[:1]:
-            self.tried[key] += 1
-            self.fired[key] += promising
-        is_new = feedback is not None and self.hear(feedback) and P["feedback"]
-        small = neighbour.is_small
-        if (
-            small
-            and len(neighbour.edits) < MAX_EDITS
-            and not isinstance(neighbour.edits[-1], Crowd)
-        ):
-            self.kept += [neighbour] * (promising + P["novel"] * is_new)
+            self.records[key].tried += 1
+            self.records[key].fired += promising
+        is_new = feedback is not None and self.hear(feedback)
+        if not neighbour.is_small or isinstance(neighbour.edits[-1], Crowd):
+            return
+        if promising and neighbour.places[-1] is None:
+            self.grounds.append(neighbour)
+        elif is_new or (promising and len(neighbour.edits) <= MAX_BASE_EDITS):
+            self.kept += [neighbour] * (5 if is_new and promising else 1)
+        for edit, key in zip(neighbour.edits, neighbour.places) if promising else ():
+            self.records[key].good[edit.description] = edit
 
     def __iter__(self) -> Iterator[Neighbour]:
-        # However small the budget is, each kind of edit has a turn by itself first.
-        misses, turns = 0, [(seed, each) for each, _ in self.proposers for seed in self.seeds]
-        while (misses := misses + 1) < PATIENCE:
-            found = None
+        misses, draws = 0, chain(self._openings(), repeat(self._stacked))
+        while misses < PATIENCE:
+            found, misses = None, misses + 1
             with surviving(self.mishaps):
-                found = self._single(*turns[0]) if turns else self._draw()
+                found = next(draws)()
             fits = found and elements(found.graph) <= 3 * found.seed.most_elements
-            if found and fits and (identity := _identity(found.graph)) not in self.seen:
-                self.seen.add(identity)
-                misses, turns = 0, turns[1:]
+            if found and fits and found.identity not in self.seen:
+                self.seen.add(found.identity)
+                misses = 0
                 yield found
-            else:
-                turns = turns[misses % 10 == 0 :]
-                self.tried.update(self.fresh[:1])
+
+    def _openings(self) -> Iterator[Callable[[], Neighbour | None]]:
+        """However small the budget is, each kind of edit has a turn by itself."""
+        seeds = list(self.grounds)
+        for (propose, _), seed in product(self.proposers, seeds):
+            yield partial(self._single, seed, propose)
+        for seed in seeds:
+            for edits in value_edits.symmetries(seed.draft):
+                self.fresh = []
+                yield partial(seed.replayed, [(edit, None) for edit in edits])
 
     def _single(self, seed: Neighbour, propose: Proposer) -> Neighbour | None:
-        if not (places := list(propose(seed.draft))):
-            return None
-        key, draw, _ = self.dice.pick(places)
-        self.fresh, self.dice.place = [key], key
-        return seed.then(draw(seed.draft, self.dice), key)
-
-    def _draw(self) -> Neighbour | None:
-        dice = self.dice
-        base = dice.pick(self.seeds if not self.kept or dice.chance(P["seed"]) else self.kept)
-        places = self._places(base)
-        rates = [self.fired[x.key] / (self.tried[x.key] + 1) for x, _ in places]
-        # A place that has seldom been tried may yet be a good one.
-        hopes = [
-            share * (P["floor"] + rate + 1 / (self.tried[x.key] + 1))
-            for (x, share), rate in zip(places, rates)
-        ]
-        (focus,) = dice.choices(range(len(places)), hopes)
-        safe = [
-            share * rate ** P["power"] * (not x.adds_ops) for (x, share), rate in zip(places, rates)
-        ]
-        count = dice.randint(0, P["riders"]) if any(safe) else 0
-        riders = set(dice.choices(range(len(places)), safe, k=count) if count else ()) - {focus}
-        self.fresh = [places[at][0].key for at in (focus, *riders)]
-        crowds = dice.chance(P["crowd"]) and rates[focus] > 0
-        found = base
-        for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
-            key, draw, _ = places[at][0]
-            dice.place = key
-            edit = (
-                self._crowd(found.draft, places[at][0])
-                if crowds and at == focus
-                else draw(found.draft, dice)
-            )
-            if (changed := found.then(edit, key)) is None and at == focus:
-                return None
-            found = changed if changed and (at == focus or changed.is_small) else found
+        places = self.dice.shuffled(list(propose(seed.draft)))
+        found = next(filter(None, (self._edited(seed, place) for place in places)), None)
+        self.fresh = list(found.places if found else ())
         return found
 
-    def _crowd(self, draft: Draft, place: Place) -> Edit | None:
-        """Each version is drawn from the last, so that some are nearly the same."""
-        edits, last = [], draft
-        for _ in range(min(MAX_CROWD, MAX_CROWD_OPS // (len(draft.steps) or 1))):
-            if (edit := place.draw(last, self.dice)) and (version := edited(draft, edit)):
-                edits.append(edit)
-                last = version if edit.kind == "constants" else draft
-        return Crowd.of(edits) if edits else None
+    def _stacked(self) -> Neighbour | None:
+        dice = self.dice
+        found = dice.pick(
+            self.kept if self.kept and not dice.chance(FRESH_STARTS) else self.grounds
+        )
+        places = self._places(found)
+        records = [(self.records[place.key], share, place.adds_ops) for place, share in places]
+        (focus,) = dice.choices(range(len(places)), [x.promise * share for x, share, _ in records])
+        # More ops would make every later step slower, so an edit that adds any is no rider.
+        safe = [math.sqrt(len(x.good)) * share * (not adds) for x, share, adds in records]
+        count = dice.randint(0, MAX_RIDERS) if any(safe) else 0
+        riders = set(dice.choices(range(len(places)), safe, k=count) if count else ()) - {focus}
+        crowds = dice.chance(CROWDS) and not places[focus][0].adds_ops
+        self.fresh = [places[focus][0].key]
+        for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
+            if at != focus:
+                changed = self._with_rider(found, places[at][0])
+                found = changed if changed and changed.is_small and changed.is_filled else found
+            elif changed := (self._crowd if crowds else self._edited)(found, places[at][0]):
+                found = changed
+            else:
+                return None
+        return found
+
+    def _with_rider(self, base: Neighbour, place: Place) -> Neighbour | None:
+        record = self.records[place.key]
+        if self.dice.chance(record.rate**2):
+            self.fresh.append(place.key)
+            return self._edited(base, place, tries=1)
+        return base.then(self.dice.pick([*record.good.values()]), place.key)
+
+    def _edited(
+        self, base: Neighbour, place: Place, tries: int = TRIES, is_close: bool = False
+    ) -> Neighbour | None:
+        record = self.records[place.key]
+        for _ in range(tries):
+            record.draws += 1
+            self.dice.turn_to(place.key, is_close=is_close)
+            found = base.then(place.draw(base.draft, self.dice), place.key)
+            # Many careless draws leave nothing to compute, and a few of those are enough.
+            if found and (found.is_filled or self.dice.chance(0.4)):
+                record.valid.add(found.edits[-1].description)
+                return found
+        return None
+
+    def _crowd(self, base: Neighbour, place: Place) -> Neighbour | None:
+        """Some numbers are followed by one that is nearly the same."""
+        edits, last = list[Edit](), None
+        for _ in range(min(MAX_CROWD, MAX_CROWD_OPS // (len(base.draft.steps) or 1))):
+            version = self._edited(last or base, place, tries=1, is_close=bool(last))
+            edits += [version.edits[-1]] if version and version.is_small else []
+            is_number = bool(edits) and edits[-1].kind == "constants"
+            last = version if is_number and not last and self.dice.chance(0.35) else None
+        return base.then(Crowd.of(edits), place.key) if edits else None
 
     def _places(self, base: Neighbour) -> list[tuple[Place, float]]:
         """With their shares. A kind with many places gets more in all, and less for each."""
         if base not in self.places:
             found = [(list(propose(base.draft)), share) for propose, share in self.proposers]
-            self.places[base] = [(x, n / math.sqrt(len(xs))) for xs, n in found for x in xs]
+            self.places[base] = [
+                (place, share / len(places) ** (0.75 if place.adds_ops else 0.5))
+                for places, share in found
+                for place in places
+            ]
         return self.places[base]
-
-
-def _identity(graph: Graph) -> Hashable:
-    return graph.structure, exact_key(graph.attrs)

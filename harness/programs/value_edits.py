@@ -1,7 +1,7 @@
 """Where attributes, numbers and types can be redrawn, and the drawing of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from opgauge.harness.programs.settings import (
     settings,
     settings_of,
     show,
+    with_setting,
 )
 from opgauge.harness.programs.values import STYLES, drawn
 
@@ -45,7 +46,9 @@ def attributes(draft: Draft) -> Iterator[Place]:
 def constants(draft: Draft) -> Iterator[Place]:
     yield from map(_place, settings(draft, "number", "array"))
     if len(settings(draft, "array")) > 1:
-        yield Place("constants", _all_arrays)
+        yield Place("arrays", _all_arrays)
+    if len(settings(draft, "number")) > 1:
+        yield Place("numbers", _all_numbers)
 
 
 def dtypes(draft: Draft) -> Iterator[Place]:
@@ -103,18 +106,21 @@ def _candidate(setting: Setting, draft: Draft, dice: Dice) -> Any:
 
 def _together(name: str, draft: Draft, dice: Dice) -> Edit | None:
     """Attributes that make up for each other, as a start and a stop do, or padding and dilation."""
-    step, edit = draft.producers.get(name), None
+    step, found = draft.producers.get(name), None
     own = [x for x in settings_of(draft, step) if x.kind.name not in _KINDS] if step else []
-    for _ in range(dice.pick((1, TRIES_TOGETHER)) if len(own) > 1 else 0):
-        chosen = dice.sample(own, dice.randint(2, min(len(own), 3)))
-        new = [(x, _candidate(x, draft, dice)) for x in chosen]
-        if len(new := [(x, v) for x, v in new if exact_key(v) != exact_key(x.value)]) > 1:
-            edit = Redraw("attributes", "", tuple((name, x.key, value) for x, value in new))
-            what = " and ".join(f"{x} is {show(value)}" for x, value in new)
-            edit = Redraw(edit.kind, what, edit.values)
-            if (changed := edit.apply(draft)) and changed.type_of(name) == draft.types[name]:
+    own = [x for x in own if x.value is not None or not isinstance(x.key, str)] or own
+    old = draft.node_of(name)
+    for _ in range(dice.deal((2, TRIES_TOGETHER, TRIES_TOGETHER)) if len(own) > 1 else 0):
+        chosen = dice.sample(own, min(len(own), dice.randint(2, 3)))
+        new, changed = [(x, _candidate(x, draft, dice)) for x in chosen], draft
+        for setting, value in new:
+            changed = with_setting(changed, setting, value)
+        node = changed.node_of(name)
+        if old and node and exact_key(node.attrs) != exact_key(old.attrs) and node.output.size:
+            found = new
+            if node.output.type == old.output.type:
                 break
-    return edit
+    return _several("attributes", found) if found else None
 
 
 def _all_arrays(draft: Draft, dice: Dice) -> Edit:
@@ -126,6 +132,18 @@ def _all_arrays(draft: Draft, dice: Dice) -> Edit:
         if x.step.op == "constant" and is_float(x.value.dtype)
     )
     return Redraw("constants", f"the constants are {style}", values)
+
+
+def _all_numbers(draft: Draft, dice: Dice) -> Edit | None:
+    """Small whole numbers are the likeliest to be multiples of each other, or just apart."""
+    chosen = [x for x in settings(draft, "number") if x.value is not None and dice.chance(0.6)]
+    new = [(x, type(x.value)(dice.randint(0, 9))) for x in chosen]
+    return _several("constants", new) if len(new) > 1 else None
+
+
+def _several(kind: str, new: Sequence[tuple[Setting, Any]]) -> Edit:
+    what = " and ".join(f"{x} is {show(value)}" for x, value in new)
+    return Redraw(kind, what, tuple((x.step.name, x.key, value) for x, value in new))
 
 
 def filled(number: float, kind: TensorType) -> Array:
@@ -160,6 +178,8 @@ def other_array(dice: Dice, old: Array) -> Array:
     if old.size == 1:
         return number()
     with np.errstate(all="ignore"):
+        if dice.is_close:
+            return nearly(old)
         return dice.either(
             number,
             lambda: in_one_place(old, number()),
@@ -214,7 +234,6 @@ def _one_size(draft: Draft, dice: Dice) -> Edit | None:
 
 
 def _all_sizes(draft: Draft, dice: Dice) -> Edit:
-    """On square operands a wrong axis or order raises no error, and only changes the values."""
     old, size = [n for n in all_sizes(draft) if n > 1 or dice.chance(0.3)], dice.randint(2, 4)
     sizes = dice.either(
         lambda: dict.fromkeys(old, size),
@@ -222,6 +241,22 @@ def _all_sizes(draft: Draft, dice: Dice) -> Edit:
     )
     what = ", ".join(f"every size {a} is {b}" for a, b in sizes.items() if a != b)
     return Retype("shapes", what, sizes=tuple(sizes.items()))
+
+
+def symmetries(draft: Draft) -> Iterator[tuple[Edit, ...]]:
+    """Where all sizes are equal, a wrong axis or order raises no error, and changes only values.
+
+    So far more edits are valid there, and the search starts from these as from the program itself.
+    """
+    square = Retype(
+        "shapes", "all sizes are 3", sizes=tuple((n, 3) for n in all_sizes(draft) if n > 1)
+    )
+    yield (square,)
+    rank = max((len(draft.types[name].shape) for name in draft.leaves), default=0)
+    twos = Retype("shapes", "all sizes are 2", sizes=tuple((n, 2) for n in all_sizes(draft)))
+    top = [name for name in draft.leaves if len(draft.types[name].shape) == rank]
+    if cubes := _with_shapes(dict.fromkeys(top, (2,) * (rank + 1))):
+        yield twos, cubes
 
 
 def _with_shapes(shapes: dict[str, Shape]) -> Edit | None:
@@ -253,7 +288,13 @@ def _one_shape(name: str, draft: Draft, dice: Dice) -> Edit | None:
     if name not in draft.leaves:
         return None
     readers = [step for step in draft.steps if name in step.reads]
-    near = [name, name, *(x for step in readers for x in (*step.reads, step.name))]
-    shape = draft.types[partner := dice.pick(near)].shape
-    same = partner != name and dice.chance(0.2)
-    return _with_shapes({name: shape if same else candidates.related_shape(dice, shape)})
+    near = [name, *(x for step in readers for x in (*step.reads, step.name))]
+    own, other = (draft.types[x].shape for x in (name, dice.pick(near)))
+    shape = dice.either(
+        lambda: candidates.related_shape(dice, own),
+        lambda: candidates.related_shape(dice, other),
+        lambda: candidates.related_shape(dice, other),
+        # The same elements, along other axes.
+        lambda: dice.deal((other, (*own, 1), (*own, 1, 1), dice.shuffled((1, *own)))),
+    )
+    return _with_shapes({name: shape}) if shape != own else None

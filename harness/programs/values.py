@@ -61,25 +61,24 @@ def _limits(dtype: DType) -> Array:
 def _ties(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
     """Few distinct numbers. A zero and one of the graph's constants are always among them."""
     pool = np.array([-2, -1, -0.0, 0.0, 1, 2, 0.5, -1.5, 2.5, *constants, *(-n for n in constants)])
-    flat = rng.choice(rng.choice(pool, max(2, min(kind.size // 2, 8))), kind.size)
-    musts = [0.0, rng.choice(constants or [1.0])]
-    count = min(2, kind.size)
-    flat[rng.permutation(kind.size)[:count]] = rng.permutation(musts)[:count]
+    flat = rng.choice(rng.choice(pool, max(2, min(kind.size // 4, 8))), kind.size)
+    musts, count = [0.0, rng.choice(constants or [1.0])], min(2, kind.size)
+    flat[rng.permutation(min(kind.size, 4 + kind.size // 16))[:count]] = rng.permutation(musts)[
+        :count
+    ]
     return flat.reshape(kind.shape).astype(np.float64 if is_float(kind.dtype) else np.int64)
 
 
 def _sparse(*specials: float) -> Style:
-    """Ordinary data with one special value in every other row, so that it masks nothing."""
+    """Ordinary data with a few special values, so that they mask little. One comes early."""
 
     def style(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
         if not is_float(kind.dtype) or not kind.size:
             return STYLES["extreme"](rng, kind, constants)
-        rows = _ordinary(rng, kind).reshape(-1, kind.shape[-1] if kind.shape else 1)
-        chosen = np.arange(0, len(rows), 2)
-        rows[chosen, rng.integers(rows.shape[1], size=len(chosen))] = rng.choice(
-            specials, len(chosen)
-        )
-        return rows.reshape(kind.shape)
+        flat = _ordinary(rng, kind).reshape(-1)
+        chosen = flat[rng.integers(min(kind.size, 4)) :: rng.choice((7, 13, 31))]
+        chosen[...] = rng.choice(specials, len(chosen))
+        return flat.reshape(kind.shape)
 
     return style
 
@@ -123,8 +122,9 @@ STYLES: dict[str, Style] = {
     "NaN": _sparse(math.nan),
 }
 _ALWAYS, _NOT_FINITE = ("ordinary", "tied", "extreme"), ("infinite", "NaN")
-# A larger array repeats a draw of this size, which is a prime so that its rows still differ.
-MAX_DRAWN = 10_007
+# The lengths that are drawn. The last is a prime, so that rows differ where it is repeated.
+DRAWN_SIZES = (12, 96, 10_007)
+DRAWS = 7  # of each style, which neighbours take in turn
 
 
 def drawn(style: str, rng: Rng, kind: TensorType, constants: Sequence[float] = ()) -> Array:
@@ -169,8 +169,8 @@ class Data:
         ]
         turns = [style for style in turns if style in self._styles_for(graph)]
         for style in (*_ALWAYS, *turns) if graph.inputs else _ALWAYS[:1]:
-            yield _describe(style), self.feeds(graph, style, self._turn % (5 if tiny else 2))
-        for draw in (5, 6) if tiny and graph.inputs else ():
+            yield _describe(style), self.feeds(graph, style, self._turn % DRAWS)
+        for draw in (DRAWS, DRAWS + 1) if tiny and graph.inputs else ():
             yield _describe("tied"), self.feeds(graph, "tied", draw)
 
     def _styles_for(self, graph: Graph) -> list[str]:
@@ -189,17 +189,20 @@ class Data:
         constants = numbers_in(graph)[:4] if style == "tied" else ()
         feeds: list[Array] = []
         for position, value in enumerate(graph.inputs):
+            # A tiny array is drawn as it is. Another is cut from a longer draw, or repeats it.
+            length = next((n for n in DRAWN_SIZES if n >= value.size), DRAWN_SIZES[-1])
+            kind = TensorType(value.dtype, (value.size if value.size < 4 else length,))
             echoes = style == "extreme" and position == 1 and value.type == graph.inputs[0].type
-            key = (style, draw, position, value.type, constants, echoes)
-            if key not in self._drawn:
-                shape = value.shape if value.size <= MAX_DRAWN else (MAX_DRAWN,)
-                self._drawn[key] = drawn(style, self.rng, TensorType(value.dtype, shape), constants)
+            if (key := (style, draw, position, kind, constants, echoes)) not in self._drawn:
+                self._drawn[key] = drawn(style, self.rng, kind, constants)
                 if echoes:
-                    _echo(self.rng, self._drawn[key], feeds[0])
+                    _echo(self.rng, self._drawn[key], self._drawn[(*key[:2], 0, kind, (), False)])
+                self._drawn[key].flags.writeable = False
             array = self._drawn[key]
-            array = array if array.shape == value.shape else np.resize(array, value.shape)
-            array.flags.writeable = False
-            feeds.append(array)
+            array = (
+                array[: value.size] if array.size >= value.size else np.resize(array, value.size)
+            )
+            feeds.append(array.reshape(value.shape))
         return feeds
 
     def tamed(self, graph: Graph, feeds: Sequence[Array]) -> Iterator[list[Array]]:
