@@ -86,7 +86,9 @@ def record(graph, seed=0, **options):
 
 def test_the_first_line_gives_the_fault_the_rule_and_the_change():
     first, *rest = failure(SCALED, test_passes=[move_scale]).splitlines()
-    assert first == "wrong values from rule move_scale, when operand 1 of %multiply_1 is -2"
+    assert first.startswith(
+        "wrong values from rule move_scale, when operand 1 of %multiply_1 is -2"
+    )
     assert {"before:", "after:", "shrunk to 2 ops:"} <= set(rest)
 
 

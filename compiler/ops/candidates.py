@@ -56,10 +56,10 @@ class Dice(random.Random):
     def shuffled(self, items: Sequence[T]) -> tuple[T, ...]:
         return tuple(self.sample(items, len(items)))
 
-    def known_integer(self, most: int, otherwise: int) -> int:
-        """One of `numbers`, or a number on either side of it."""
-        whole = [int(n) for n in self.numbers if 2 < abs(n) <= most and n == int(n)]
-        return self.pick(whole) + self.pick((0, 0, 1, -1)) if whole else otherwise
+    def known_integer(self, most: int) -> int | None:
+        """One of `numbers` that is too large to come up anyway, or one on either side of it."""
+        whole = [int(n) for n in self.numbers if 5 < n <= most and n == int(n)]
+        return self.deal([n + step for n in whole for step in (0, 0, 1, -1)]) if whole else None
 
 
 Draw: TypeAlias = Callable[[Dice, Any, Shapes], Any]
@@ -87,7 +87,9 @@ def number(dice: Dice, old: Any, shapes: Shapes = ()) -> float:
         lambda: dice.deal((base + 1, base - 1, 2 * base, base / 2)),
         lambda: sign * (2 ** dice.pick(WIDTHS) + dice.randint(-1, 1)),
         lambda: sign * float(f"{10 ** dice.uniform(-12, 6):.1g}"),
-        lambda: sign * dice.pick((math.inf, math.inf, math.nan, 1e30, 1e-30, 2.0**127, 2.0**-130)),
+        lambda: (
+            sign * dice.deal((math.inf, math.nan, dice.pick((1e30, 1e-30, 2.0**127, 2.0**-130))))
+        ),
     )
     new: float = dice.either(*(close if dice.is_close else (*close, *ways)))
     whole = abs(new) < 2**64 and new == int(new) and repr(new) != "-0.0"
@@ -102,7 +104,7 @@ def integer(dice: Dice, old: Any, shapes: Shapes = ()) -> int:
         lambda: dice.deal((0, 1, 2, 3)),
         lambda: base + dice.pick((1, 2, -1)),
         lambda: dice.pick((1, 2, 2 * base, -base, -1, -2)),
-        lambda: dice.known_integer(512, 2) if dice.chance(0.3) else size + dice.randint(-1, 1),
+        lambda: (dice.chance(0.3) and dice.known_integer(512)) or size + dice.randint(-1, 1),
     )
 
 
@@ -181,7 +183,7 @@ def size(dice: Dice, old: int = 1) -> int:
         lambda: dice.randint(2, 5),
         lambda: max(1, dice.pick((old + 1, old - 1, 2 * old))),
         lambda: dice.deal((7, 9, 16, 17)),
-        lambda: dice.deal((263, 2053, abs(dice.known_integer(20_000, 263)))),
+        lambda: dice.deal((263, 2053)),
     )
 
 

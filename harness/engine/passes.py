@@ -359,7 +359,9 @@ class Passes(Subject):
             return None
         remark = " The pass cannot be imported, so the file holds the graph that it returned."
         keywords = {"test_passes": "[lambda graph: parse(RETURNED)]", **keywords}
-        return Call("replay", {"GRAPH": run.before, "RETURNED": run.after}, keywords, self.target, remark)
+        return Call(
+            "replay", {"GRAPH": run.before, "RETURNED": run.after}, keywords, self.target, remark
+        )
 
     def spelled(self) -> dict[str, str] | None:
         """The passes as keywords of a check, or None if one of them cannot be imported."""

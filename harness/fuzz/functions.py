@@ -82,6 +82,7 @@ CONTROL = (
 )
 KEYS = (":", ":", "1:", ":-1", "::2", "::-1", "1::2", "0", "-1", "1:2", "None", "...", "2:0:-1")
 
+
 @dataclass(frozen=True)
 class Function:
     """Lines of Python: those that make the arguments, and those of the function."""
@@ -201,7 +202,9 @@ def try_function(seed: int, target: str, max_statements: int) -> Outcome:
     code = function.source.split("\n\n\n", 1)[1].replace("\n\n", "")
     message = run(function).message or found.message
     head = f"from {__name__} import check_function\n\n{function.source}"
-    source = framed("Found by `opgauge fuzz`", head, f"check_function(function, arguments, {target!r})")
+    source = framed(
+        "Found by `opgauge fuzz`", head, f"check_function(function, arguments, {target!r})"
+    )
     cause = f"{found.cause} from jit on {target}, with {'; '.join(function.body)}"
     return Outcome("failed", cause, f"{message}\n{code}", source)
 

@@ -102,6 +102,8 @@ class Rewire(Edit):
         return any(step.operands for step in self.steps)
 
     def apply(self, draft: Draft) -> Draft | None:
+        if any(name in draft.types for name, _ in self.types):
+            return None
         steps, outputs, at = list(draft.steps), list(draft.outputs), len(draft.steps)
         for reader, start, stop, sources in self.splices:
             if reader is None:

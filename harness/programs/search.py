@@ -39,8 +39,8 @@ PATIENCE = 300
 TRIES = 4
 # Edits that pile up soon hide each other, so most neighbours start afresh, and few get many.
 FRESH_STARTS, MAX_BASE_EDITS, MAX_RIDERS = 0.6, 3, 3
-# The share of neighbours whose new edit is a crowd, and how large that may be.
-CROWDS, MAX_CROWD, MAX_CROWD_OPS = 0.22, 7, 32
+MAX_OPENINGS = 24
+MAX_CROWD, MAX_CROWD_OPS = 7, 32
 
 
 @dataclass
@@ -64,6 +64,11 @@ class _Record:
         Neither factor falls to 0: an old edit may matter on another base.
         """
         return (0.15 + (len(self.valid) + 3) / (self.draws + 1)) * (1.4 - self.rate)
+
+    @property
+    def crowding(self) -> float:
+        """Riders cover a place where the pass takes anything. Where it is choosy, crowds do."""
+        return 0.1 + 0.6 * (1 - self.fired / self.tried) if self.tried else 0.0
 
 
 @contextmanager
@@ -158,7 +163,7 @@ class Search:
                 yield found
 
     def _openings(self) -> Iterator[Callable[[], Neighbour | None]]:
-        """However small the budget is, each kind of edit has a turn by itself."""
+        """However small the budget is, each kind of edit has a turn by itself; then each place."""
         seeds = list(self.grounds)
         for (propose, _), seed in product(self.proposers, seeds):
             yield partial(self._single, seed, propose)
@@ -166,6 +171,11 @@ class Search:
             for edits in value_edits.symmetries(seed.draft):
                 self.fresh = []
                 yield partial(seed.replayed, [(edit, None) for edit in edits])
+        untried = [(x, seed) for seed in seeds for x, _ in self._places(seed) if not x.adds_ops]
+        for place, seed in self.dice.shuffled(untried)[:MAX_OPENINGS]:
+            if not self.records[place.key].draws:
+                self.fresh = [place.key]
+                yield partial(self._edited, seed, place)
 
     def _single(self, seed: Neighbour, propose: Proposer) -> Neighbour | None:
         places = self.dice.shuffled(list(propose(seed.draft)))
@@ -185,8 +195,10 @@ class Search:
         safe = [math.sqrt(len(x.good)) * share * (not adds) for x, share, adds in records]
         count = dice.randint(0, MAX_RIDERS) if any(safe) else 0
         riders = set(dice.choices(range(len(places)), safe, k=count) if count else ()) - {focus}
-        crowds = dice.chance(CROWDS) and not places[focus][0].adds_ops
-        self.fresh = [places[focus][0].key]
+        record, _, adds_ops = records[focus]
+        crowds = dice.chance(record.crowding) and not adds_ops
+        # The pass fires on a crowd for the sake of its base, which says nothing of the place.
+        self.fresh = [None if crowds else places[focus][0].key]
         for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
             if at != focus:
                 changed = self._with_rider(found, places[at][0])

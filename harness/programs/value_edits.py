@@ -63,6 +63,7 @@ def dtypes(draft: Draft) -> Iterator[Place]:
 
 def shapes(draft: Draft) -> Iterator[Place]:
     yield from (Place("size", _one_size), Place("sizes", _all_sizes), Place("rank", _rank))
+    yield Place("known size", _known_size)
     yield from (Place((name, "shape"), partial(_one_shape, name)) for name in draft.leaves)
 
 
@@ -228,9 +229,22 @@ def _literal_type(old: Setting, draft: Draft, dice: Dice) -> Edit | None:
 
 
 def _one_size(draft: Draft, dice: Dice) -> Edit | None:
-    old = dice.pick(all_sizes(draft) or [1])
-    new = candidates.size(dice, old)
-    return Retype("shapes", f"every size {old} is {new}", sizes=((old, new),))
+    old = dice.deal(all_sizes(draft) or [1])
+    return _resize(old, candidates.size(dice, old))
+
+
+def _known_size(draft: Draft, dice: Dice) -> Edit | None:
+    new = dice.known_integer(draft.most_elements // 2)
+    if new is None or not (sizes := all_sizes(draft)):
+        return None
+    old = dice.deal(sizes)
+    return _resize(old, new, *(n for n in sizes if n > 2 and n != old and new > 256))
+
+
+def _resize(old: int, new: int, *shortened: int) -> Edit:
+    sizes = ((old, new), *((n, 2) for n in shortened))
+    what = ", ".join(f"every size {a} is {b}" for a, b in sizes)
+    return Retype("shapes", what, sizes=sizes)
 
 
 def _all_sizes(draft: Draft, dice: Dice) -> Edit:

@@ -1,0 +1,157 @@
+"""The search: its edits, what it learns from a pass's own code, and what it says of that."""
+
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from itertools import islice
+
+import numpy as np
+import pytest
+
+from opgauge import Decline, NetBuilder, check_pass, ops, rule_for, verify
+from opgauge.compiler.ops.candidates import Dice
+from opgauge.harness.context import Case, running
+from opgauge.harness.pass_check import survey
+from opgauge.harness.programs import search, value_edits
+from opgauge.harness.programs.neighbours import Neighbour
+from opgauge.harness.programs.random_graphs import random_graph
+
+QUICK = {"target": "reference", "reproducers": False}
+
+
+def program(build, *shapes):
+    builder = NetBuilder()
+    inputs = (builder.create_input("float32", shape, name) for shape, name in zip(shapes, "xyz"))
+    return builder.build(build(*inputs))
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_neighbours_of_any_program_are_valid_and_their_edits_replay(seed):
+    graph, _ = random_graph(seed, 4)
+    found = search.Search([graph], Dice(seed))
+    for neighbour in islice(found, 40):
+        verify(neighbour.graph)
+        start = Neighbour(neighbour.seed, neighbour.seed)
+        assert start.replayed(list(zip(neighbour.edits, neighbour.places))).graph == neighbour.graph
+        found.learn(neighbour, None, promising=True)
+
+
+@rule_for("positive")
+def drop_positive(node):
+    (x,) = node.inputs
+    if not hasattr(x, "node"):
+        return Decline()
+    if x.shape[-1:] == (4096,):
+        return x * 2
+    return x
+
+
+@rule_for("positive")
+def looks_for_an_op(node):
+    (x,) = node.inputs
+    if getattr(x, "node", None) and x.node.op == "cumprod":
+        if x.node.attrs["axis"] == 0:
+            return x + x
+        return x
+    if np.ndim(node.output.shape) > 50:
+        raise AssertionError("never")
+    return x if hasattr(x, "node") else Decline()
+
+
+POSITIVE = program(ops.positive, [3, 4])
+
+
+@pytest.mark.parametrize(("rule", "sign"), [(drop_positive, "4096"), (looks_for_an_op, "cumprod")])
+def test_what_a_pass_mentions_is_tried(rule, sign):
+    assert sign in survey(POSITIVE, test_passes=[rule], **QUICK).faults[0].headline
+
+
+def test_lines_that_no_neighbour_reached_are_told():
+    with running(Case()) as case:
+        found = survey(POSITIVE, test_passes=[looks_for_an_op], **QUICK)
+    (line,) = case.checks[0]["unreached"]
+    assert re.search(r'test_search.py:\d+: raise AssertionError\("never"\)$', line)
+    assert f"No neighbour reached 1 line of the pass:\n  {line}" in found.report()
+
+
+def test_a_tracer_of_the_users_is_put_back():
+    def tracer(frame, event, arg):
+        return None
+
+    previous = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        survey(POSITIVE, test_passes=[drop_positive], neighbours=3, **QUICK)
+        assert sys.gettrace() is tracer
+    finally:
+        sys.settrace(previous)
+
+
+def drop_identity(model):
+    for node in model.graph.node:
+        if node.op_type == "Softsign":
+            node.op_type = "Tanh"
+        if node.op_type == "Softmax" and any(item.i < 0 for item in node.attribute):
+            node.attribute[0].i = 0
+        if len(node.input) > 50:
+            raise AssertionError("never")
+        if node.op_type == "Identity":
+            node.op_type = "Sum"
+    return model
+
+
+def test_a_child_process_gives_feedback_and_a_foreign_pass_sees_every_spelling():
+    pytest.importorskip("onnxruntime")
+    from opgauge import onnx_pass
+
+    graph = program(lambda x: ops.softmax(ops.identity(x), 1), [3, 4])
+    found = survey(graph, test_passes=[onnx_pass(drop_identity, isolated=True)], **QUICK)
+    shrunk = " ".join(str(finding.graph) for finding in found.faults)
+    assert "Softsign" in shrunk and "axis=-1" in shrunk
+    assert [line.partition(": ")[2] for line in found.unreached] == [
+        'raise AssertionError("never")'
+    ]
+
+
+def test_a_neighbour_that_we_fail_to_build_costs_no_verdict(monkeypatch):
+    monkeypatch.setattr(value_edits, "other_dtype", lambda dice: {}["ours"])
+    with pytest.raises(KeyError):
+        check_pass(POSITIVE, test_passes=[drop_positive], **QUICK)
+    monkeypatch.delenv(search.STRICT)
+    found = survey(POSITIVE, test_passes=[drop_positive], **QUICK)
+    assert found.faults and "opgauge itself failed" in found.notes[0]
+
+
+def test_no_neighbour_is_much_larger_than_its_program():
+    graph = program(lambda x: x + np.ones((3, 3, 3, 3), "float32"), [3, 3, 3, 3])
+    found = search.Search([graph], Dice(0))
+    for neighbour in islice(found, 300):
+        assert max(value.size for value in neighbour.graph.users) <= 20_000
+        found.learn(neighbour, None, promising=True)
+
+
+RARE = """
+from opgauge import Decline, rule_for
+
+@rule_for("positive")
+def rare(node):
+    (x,) = node.inputs
+    if not hasattr(x, "node"):
+        return Decline()
+    return x * 2 if x.ndim > 3 and x.dtype.kind == "i" else x
+"""
+
+
+def test_a_long_search_prints_findings_as_they_come_and_keeps_them_on_ctrl_c(tmp_path):
+    (tmp_path / "rules.py").write_text(RARE)
+    (tmp_path / "g.txt").write_text(str(POSITIVE))
+    words = shlex.split("check g.txt --pass rules:rare --neighbours 1 --minutes 5 --out found")
+    command = [sys.executable, "-m", "opgauge", *words]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        assert any(line.startswith("wrong values from rule rare") for line in process.stdout)
+        process.send_signal(signal.SIGINT)
+        rest = process.stdout.read()
+    assert process.returncode == 1 and "of faults found in" in rest
+    assert list((tmp_path / "found").glob("test_*.py"))
