@@ -87,6 +87,9 @@ def _valid(data: bytes, problem: str, given: bytes = b"") -> ModelProto:
             raise VerifyError(f"{problem}: {report}")
     except (Raised, Died) as error:
         raise VerifyError(f"{problem}, on which ONNX's checker fails: {error}") from None
+    finally:
+        if len(data) > 2**24:  # its process would keep the memory of several copies
+            _judge_apart.close()
     return onnx.load_from_string(data)
 
 

@@ -14,6 +14,6 @@ def open_model(
 ) -> UserModel:
     model = load(path)
     try:
-        return UserModel(model, inputs, dims, str(path))
+        return UserModel(model, inputs, dims, path.name)
     except OpgaugeError as error:
         raise type(error)(f"{path}: {error}") from None
