@@ -36,8 +36,11 @@ from opgauge.harness.outside.original import (
 from opgauge.harness.programs.edits import Edit
 from opgauge.harness.programs.excerpts import scaled_down
 from opgauge.harness.programs.feeds import complete_feeds
+from opgauge.harness.programs.search import elements
 from opgauge.harness.programs.settings import refitted
 
+# An excerpt with more elements than the first gets less of the budget, and past the second, none.
+FULL_SHARE, MAX_ELEMENTS = 20_000, 150_000
 NO_GRAPH = Graph("model", (), (), ())
 
 
@@ -131,11 +134,13 @@ class Trial:
             )
             graph, given, _ = excerpt.part
             small = scaled_down(graph, excerpt.effect)
+            if elements(small) > MAX_ELEMENTS:
+                continue
             own = zip(small.inputs, complete_feeds(graph, given, rng))
             explorer = _InExcerpt(self.subject.run(small), target, rng)
             feeds = [refitted(feed, value.type) for value, feed in own]
             cut = Edit("values", f"it gets only the part at {excerpt.where!r}")
-            share = max(budget // len(excerpts), 1)
+            share = budget // len(excerpts) * FULL_SHARE // max(elements(small), FULL_SHARE) or 1
             failures += [
                 replace(x, edits=(cut, *x.edits))
                 for x in found.search(explorer, small, feeds, share)

@@ -1,7 +1,9 @@
 """Small programs to search around, in place of a large one."""
 
 from collections.abc import Callable, Container, Hashable, Sequence
-from itertools import islice
+from itertools import chain, islice
+
+import numpy as np
 
 from opgauge.compiler.ir import Graph, Node
 from opgauge.compiler.ir.graph import FUSION_GROUPS, subgraph
@@ -11,6 +13,7 @@ from opgauge.harness.programs.repair import all_sizes, repaired, resized
 
 # A larger program is varied in excerpts, and one with larger values is scaled down first.
 MAX_OPS, EXCERPT_OPS, MAX_EXCERPTS, MAX_ELEMENTS = 30, 10, 3, 500
+FACTORS = (64, 32, 16, 8, 4)
 
 # What the passes do to a graph: a key that is equal for alike places, or None if they do not fire.
 Effect = Callable[[Graph], Hashable | None]
@@ -41,11 +44,38 @@ def scaled_down(graph: Graph, effect: Effect) -> Graph:
         large = sorted(n for n in all_sizes(draft) if n > 4)
         apart = {n: min(n, 5 + i) for i, n in enumerate(large)}
         even = [n for n in large if n % 2 == 0]
-        for sizes in (apart, _in_ratio(large), _in_ratio(even), dict.fromkeys(large, 16)):
-            small = attempt.graph if (attempt := repaired(resized(draft, sizes))) else None
+        maps = (apart, _in_ratio(large), _in_ratio(even))
+        guesses = chain(
+            (resized(draft, sizes) for sizes in maps),
+            (_divided(draft, large, factor) for factor in FACTORS),
+            [resized(draft, dict.fromkeys(large, 16))],
+        )
+        for guess in guesses:
+            small = attempt.graph if (attempt := repaired(guess)) else None
             if small and elements(small) < elements(graph) and effect(small) is not None:
                 return small
     return graph
+
+
+def _divided(draft: Draft, large: Sequence[int], factor: int) -> Draft:
+    """Widths keep their ratios, in the constants that spell out a shape too: 384 is 12 heads of 32.
+
+    Some passes also want them to stay multiples of a block, so there are several factors to try.
+    """
+
+    def is_width(n: int) -> bool:
+        return n % factor == 0 and n > factor
+
+    rest = _in_ratio([n for n in large if not is_width(n) and n > 12])
+    draft = resized(draft, {n: n // factor for n in large if is_width(n)} | rest)
+    for step in (step for step in draft.steps if not step.operands):
+        array = step.attrs.get("value")
+        if isinstance(array, np.ndarray) and array.dtype.kind == "i" and array.size <= 8:
+            sizes = [
+                n // factor if is_width(n) and n < 2**20 else n for n in array.ravel().tolist()
+            ]
+            draft = draft.with_attrs(step, value=np.array(sizes, array.dtype).reshape(array.shape))
+    return draft
 
 
 def _in_ratio(sizes: Sequence[int]) -> dict[int, int]:

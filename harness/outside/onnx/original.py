@@ -139,7 +139,7 @@ class UserModel(Original[ModelProto]):
             return [], len(changes.places)
         for number, alike in enumerate(kinds[:MAX_TRIED], 1):
             progress(f"cutting an excerpt for kind of place {number} of {len(kinds)}")
-            place = min(alike, key=partial(_weight, changes))
+            place = min(alike, key=lambda each: sum(changes.weights_of(each.nodes)))
             shows = partial(_shows, place, apply)
             for nodes in changes.around(place):
                 if (part := _part(changes, nodes, seen)) and shows(part.graph):
@@ -182,11 +182,6 @@ def _checked(info: ValueInfoProto, feed: Datum) -> Datum:
         shape = tuple(n if s else d.dim_value for n, s, d in zip(shape, symbols, kind.shape.dim))
     dtype = helper.tensor_dtype_to_np_dtype(kind.elem_type)
     return check_feed(info.name, TensorType(dtype, shape), feed)
-
-
-def _weight(changes: Changes, place: Place) -> int:
-    read = {x for at in place.nodes for x in changes.nodes[at].input}
-    return sum(int(np.prod(x.dims)) for x in changes.model.graph.initializer if x.name in read)
 
 
 def _part(changes: Changes, nodes: set[int], seen: Mapping[str, Seen]) -> Sized | None:

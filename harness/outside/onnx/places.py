@@ -1,5 +1,6 @@
 """Where a pass changed a model, and small models that hold one such place each."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,12 +13,12 @@ from opgauge.compiler.ir.types import is_float
 from opgauge.compiler.onnx.importer import ABOUT, first_output
 from opgauge.compiler.ops.onnx.scopes import reads
 from opgauge.compiler.ops.onnx.session import Datum
-from opgauge.harness.outside.onnx.bench import Bench, draws
+from opgauge.harness.outside.onnx.bench import Bench, draws, is_weight
 from opgauge.harness.outside.onnx.inputs import Sizes
 from opgauge.harness.outside.onnx.result import constants_of, operation
 
 # A longer stretch of changed nodes, as a change of layout leaves, is taken in pieces.
-MAX_PLACE, PIECE = 64, 5
+MAX_PLACE, MAX_WEIGHTS, PIECE = 100, 8, 5
 # An excerpt has at most so many rings of other places around its own, and so many nodes.
 MAX_RINGS, MAX_NODES, MAX_SHAPE_NODES = 4, 160, 48
 
@@ -37,6 +38,8 @@ class Changes:
         self.model, self.nodes = before, list(before.graph.node)
         constants = constants_of(before), constants_of(after)
         self.constants = constants[0]
+        heavy = filter(is_weight, before.graph.initializer)
+        self.weights = {tensor.name: math.prod(tensor.dims) for tensor in heavy}
         self.makers = {x: i for i, node in enumerate(self.nodes) for x in node.output if x}
         self.now = {x: node.op_type for node in after.graph.node for x in node.output if x}
         self.shared = self.makers.keys() & self.now.keys() | {x.name for x in before.graph.input}
@@ -66,13 +69,17 @@ class Changes:
                     inner = (x for x in reads(self.nodes[at]) if x not in self.shared)
                     sources = {self.makers.get(x) for x in inner}
                     nodes += sorted(self.changed & sources - {*nodes}, reverse=True)
-                    if len(nodes) > MAX_PLACE:
+                    if len(nodes) > MAX_PLACE or len(self.weights_of(nodes)) > MAX_WEIGHTS:
                         del nodes[PIECE:]
                         break
                 covered.update(nodes)
                 value = first_output(self.nodes[root])
                 places.append(Place(tuple(sorted(nodes)), value, self.now.get(value)))
         return places[::-1]
+
+    def weights_of(self, nodes: Iterable[int]) -> list[int]:
+        read = {x for at in nodes for x in self.nodes[at].input}
+        return [self.weights[x] for x in read & self.weights.keys()]
 
     def kinds(self) -> list[list[Place]]:
         """Alike places. Those that stand for the most nodes come first."""
