@@ -91,23 +91,21 @@ class Changes:
 
     def around(self, place: Place) -> Iterator[set[int]]:
         """The place alone, and then with more and more of what a pass may look for near it."""
-        nodes = first = last = {*place.nodes}
+        nodes, first, last = {*place.nodes}, [place.nodes], [place.nodes]
         for _ in range(MAX_RINGS + 1):
             if len(nodes) <= MAX_NODES:
                 yield nodes
-            read = {x for at in first for x in reads(self.nodes[at]) if x not in self.constants}
-            first = self._whole(self.makers[x] for x in read if x in self.makers) - nodes
-            ends = {self.place_of[at].nodes[-1] if at in self.place_of else at for at in last}
-            readers = (self.readers[x][:2] for at in ends & last for x in self.nodes[at].output)
-            last = self._whole(at for each in readers for at in each) - nodes
+            read = (x for group in first for at in group for x in reads(self.nodes[at]))
+            makers = {self.makers[x] for x in read if x in self.makers and x not in self.constants}
+            results = (x for group in last for x in self.nodes[group[-1]].output)
+            readers = {at for x in results for at in self.readers[x][:2]}
+            first, last = (self._groups(side - nodes) for side in (makers, readers))
             if not first and not last:
                 return
-            nodes = nodes | first | last
+            nodes = nodes.union(*first, *last)
 
-    def _whole(self, nodes: Iterable[int]) -> set[int]:
-        return {
-            x for at in nodes for x in (self.place_of[at].nodes if at in self.place_of else [at])
-        }
+    def _groups(self, nodes: Iterable[int]) -> list[tuple[int, ...]]:
+        return [self.place_of[at].nodes if at in self.place_of else (at,) for at in nodes]
 
 
 class Seen(NamedTuple):
