@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir.types import is_integer
+from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.compiler.runtime import Target
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.arguments import explicit_tolerance
@@ -82,6 +84,16 @@ class _InExcerpt(Explorer):
         return [graph]
 
 
+def _fitted(graph: Graph, feeds: Sequence[Array]) -> list[Array]:
+    """Data for a graph that has been scaled down, in whose tables old indices may not fit."""
+    fitted = [refitted(feed, value.type) for value, feed in zip(graph.inputs, feeds)]
+    try:
+        evaluate(graph, fitted)
+    except DATA_ERRORS:
+        return [np.asarray(x % 2) if is_integer(x.dtype) else x for x in fitted]
+    return fitted
+
+
 class Trial:
     """One application of foreign passes to the user's model, and what follows from it."""
 
@@ -136,9 +148,8 @@ class Trial:
             small = scaled_down(graph, excerpt.effect)
             if elements(small) > MAX_ELEMENTS:
                 continue
-            own = zip(small.inputs, complete_feeds(graph, given, rng))
             explorer = _InExcerpt(self.subject.run(small), target, rng)
-            feeds = [refitted(feed, value.type) for value, feed in own]
+            feeds = _fitted(small, complete_feeds(graph, given, rng))
             cut = Edit("values", f"it gets only the part at {excerpt.where!r}")
             share = budget // len(excerpts) * FULL_SHARE // max(elements(small), FULL_SHARE) or 1
             failures += [

@@ -204,6 +204,8 @@ class Passes(Subject):
             return Judgement()
         if not all(item.bridge.defines(run.before, feeds) for item in run.foreign):
             raise RefusedData("the result is undefined")
+        if self.on_neighbours and not all(x.bridge.suits(run.before, feeds) for x in run.foreign):
+            raise RefusedData("the program is not meant for such data")
         known: dict[Value, Array] = {}  # so that the ops which a pass left alone run only once
         try:
             observed = self._observed(run, feeds)

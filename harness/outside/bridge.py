@@ -131,6 +131,10 @@ class Bridge(ABC, Generic[Model]):
         """Whether the format says what the graph gives for these feeds."""
         return True
 
+    def suits(self, graph: Graph, feeds: Sequence[Array]) -> bool:
+        """Whether drawn data is such as the program is meant for. A neighbour gets no other."""
+        return True
+
     def allowances(self, model: Model, graph: Graph) -> frozenset[str]:
         """The freedoms of whatever runs the model, which are not the pass's doing."""
         return frozenset()

@@ -99,7 +99,7 @@ class OnnxBridge(Bridge[ModelProto]):
     freedoms = frozenset({"reassociate", "contract", "signed_zeros", "subnormals"})
     proposers = PROPOSERS
     text, key = staticmethod(result.text_of), staticmethod(result.structure)
-    defines = staticmethod(validity.defines)
+    defines, suits = staticmethod(validity.defines), staticmethod(validity.suits)
     _last: tuple[Graph, ModelProto] | None = None
 
     def export(self, graph: Graph) -> ModelProto:
@@ -174,9 +174,7 @@ class OnnxBridge(Bridge[ModelProto]):
         return frozenset({"approximate"} if result.is_inexact(model, graph) else ())
 
     def is_corner(self, graph: Graph, feeds: Sequence[Array] | None) -> bool:
-        """NaN, infinite or empty data, an odd mask, or an initializer that a feed overrides."""
-        if validity.has_odd_mask(graph, feeds or ()):
-            return True
+        """NaN, infinite or empty data, or an initializer that a feed overrides."""
         constants = [node.attrs["value"] for node in graph.nodes if node.op == "constant"]
         floats = [array for array in constants if is_float(array.dtype)]
         if graph.attrs.get(DEFAULTS) or not all(x.size for x in (*graph.inputs, *floats)):

@@ -70,11 +70,12 @@ def _writes_twice(node: Node, operands: Sequence[Array]) -> bool:
     return bool(marked.sum() < updates.size)
 
 
-def has_odd_mask(graph: Graph, feeds: Sequence[Array]) -> bool:
+def suits(graph: Graph, feeds: Sequence[Array]) -> bool:
+    """Whether each input of integers that is called a mask holds one."""
     masks = (
         x for v, x in zip(graph.inputs, feeds) if is_integer(v.dtype) and is_mask(v.name or "")
     )
-    return not all(map(is_padding, masks))
+    return all(map(is_padding, masks))
 
 
 def runs(graph: Graph, model: ModelProto) -> bool:
