@@ -74,76 +74,78 @@ def _size_is(axis, test, size):
 
 
 def wrong_heads(model):
-    _set(_nth(model := bert(model), "Attention", 3), "num_heads", 6)
+    _set(_nth(model, "Attention", 3), "num_heads", 6)
     return model
 
 
 def wrong_scale(model):
-    _set(_nth(model := bert(model), "Attention", 5), "scale", 1.002 * 32**-0.5)
+    _set(_nth(model, "Attention", 5), "scale", 1.002 * 32**-0.5)
     return model
 
 
 def causal(model):
-    _set(_nth(model := bert(model), "Attention", 1), "unidirectional", 1)
+    _set(_nth(model, "Attention", 1), "unidirectional", 1)
     return model
 
 
 def wrong_epsilon(model):
-    _set(_nth(model := bert(model), "SkipLayerNormalization", 4), "epsilon", 1e-4)
+    _set(_nth(model, "SkipLayerNormalization", 4), "epsilon", 1e-4)
     return model
 
 
 def approximate_gelu(model):
-    _nth(model := bert(model), "BiasGelu", 2).op_type = "FastGelu"
+    _nth(model, "BiasGelu", 2).op_type = "FastGelu"
     return model
 
 
 def one_bias_lost(model):
-    node = _nth(model := bert(model), "Attention", 4)
+    node = _nth(model, "Attention", 4)
     _edit(model, node.input[2], lambda x: x * (np.arange(x.size) != x.size - 1))
     return model
 
 
 def weights_in_float16(model):
-    _edit(model := bert(model), _nth(model, "MatMul", 7).input[1], np.float16)
+    _edit(model, _nth(model, "MatMul", 7).input[1], np.float16)
     return model
 
 
 def only_for_one_token(model):
-    return _through(model := bert(model), _nth(model, "Attention", 2), 0, _size_is(1, "Equal", 1))
+    return _through(model, _nth(model, "Attention", 2), 0, _size_is(1, "Equal", 1))
 
 
 def only_past_100_tokens(model):
     body = _size_is(1, "Greater", 100)
-    return _through(model := bert(model), _nth(model, "Attention", 0), 0, body)
+    return _through(model, _nth(model, "Attention", 0), 0, body)
 
 
 def only_for_a_batch_of_one(model):
-    return _through(model := bert(model), _nth(model, "BiasGelu", 5), 0, _size_is(0, "Equal", 1))
+    return _through(model, _nth(model, "BiasGelu", 5), 0, _size_is(0, "Equal", 1))
 
 
 def mask_lost_in_one_layer(model):
-    del _nth(model := bert(model), "Attention", 2).input[3:]
+    del _nth(model, "Attention", 2).input[3:]
     return model
 
 
 def soft_mask(model):
-    _set(_nth(model := bert(model), "Attention", 4), "mask_filter_value", -8.0)
+    _set(_nth(model, "Attention", 4), "mask_filter_value", -8.0)
     return model
 
 
 def mask_of_the_longest(model):
     body = "m = ReduceMax<keepdims = 0>(x)  s = Shape(x)  y = Expand(m, s)"
-    return _through(model := bert(model), _nth(model, "Attention", 3), 3, body)
+    return _through(model, _nth(model, "Attention", 3), 3, body)
 
 
-def fp16_with_a_wrong_scale(model):
-    _edit(model := fp16(model), _nth(model, "MatMul", 22).input[1], lambda x: x * 1.05)
+def weights_off_by_a_twentieth(model):
+    _edit(model, _nth(model, "MatMul", 22).input[1], lambda x: x * 1.05)
     return model
 
 
-FAULTS = (
+IN_BERT = (
     *(wrong_heads, wrong_scale, causal, wrong_epsilon, approximate_gelu, one_bias_lost),
     *(weights_in_float16, only_for_one_token, only_past_100_tokens, only_for_a_batch_of_one),
     *(mask_lost_in_one_layer, soft_mask, mask_of_the_longest),
 )
+# A pass, its precision, and the faults to plant in its result.
+FAULTS = ((bert, None, IN_BERT), (fp16, "float16", (weights_off_by_a_twentieth,)))

@@ -20,6 +20,8 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
 
 from benchmarks import onnx_passes
+from opgauge import onnx_pass
+from opgauge.harness.pass_check import survey
 
 MINILM, PIPER = "Xenova/all-MiniLM-L6-v2", "rhasspy/piper-voices"
 FILES = {
@@ -101,7 +103,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         check = ["-m", "opgauge", "check", "--out", folder, *options]
         if args.faults:
-            return faults([*check, path_of("minilm", folder), "--neighbours", "0"])
+            return faults(onnx.load(path_of("minilm", folder)))
         for name in args.models.split(","):
             for tool in args.tools.split(","):
                 path, spec = path_of(name, folder), TOOLS.get(tool, tool)
@@ -114,17 +116,17 @@ def main():
     return 0
 
 
-def faults(check):
-    cases = [(x, [], x is not onnx_passes.bert) for x in (onnx_passes.bert, *onnx_passes.FAULTS)]
-    half = ["--precision", "float16"]
-    cases += [(onnx_passes.fp16, half, 0), (onnx_passes.fp16_with_a_wrong_scale, half, 1)]
+def faults(model):
+    """`bert` and `fp16` run once, and each fault is planted in what they returned."""
     misses = 0
-    for function, options, wanted in cases:
-        spec = f"{onnx_passes.__file__}:{function.__name__}"
-        status, text, *_ = measured(*check, "--pass", spec, *options)
-        misses += status != wanted
-        blame = [line for line in text.splitlines() if line.startswith("The result makes it")]
-        print(f"{function.__name__}: exit status {status}.", *blame, flush=True)
+    for tool, precision, plants in onnx_passes.FAULTS:
+        result = tool(onnx.load_from_string(model.SerializeToString()))
+        for plant in (None, *plants):
+            faulty = onnx_pass(lambda _, f=plant, x=result: f(x) if f else x, isolated=True)
+            options = {"precision": precision, "neighbours": 0, "reproducers": False}
+            found = survey(model, test_passes=[faulty], **options).faults
+            misses += bool(found) != bool(plant)
+            print(f"{(plant or tool).__name__}: {found[0] if found else 'right'}\n", flush=True)
     return int(misses > 0)
 
 
