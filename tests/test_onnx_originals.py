@@ -305,7 +305,7 @@ def test_own_data_and_bad_options(tmp_path, capsys):
         (lambda: given(idz=ids), "did you mean 'ids'"),
         (lambda: given(ids=ids * 1.0), "must be int64[2, 11]"),
         (lambda: given(ids=ids + 99, mask=ids * 0 + 1), "the model itself does not run"),
-        (lambda: [*given(ids=ids), "--dims", "S=3"], "S is 11 in the inputs"),
+        (lambda: [*given(ids=ids), "--dims", "S=3"], "S is 11 in the input 'ids'"),
         (lambda: ["--inputs", str(tmp_path / "m.onnx")], "not a .npz"),
         (lambda: ["--dims", "T=3"], "symbolic size 'T'"),
         (lambda: ["--dims", "S"], "NAME=SIZE"),
@@ -371,6 +371,35 @@ def test_a_lossy_pass_is_held_to_what_its_user_allows(program, weight, fn, optio
     allowed = checked(program(), fn, **option)
     assert not allowed.faults and "came out right" in allowed.verdict[0]
     assert checked(program(), lambda x: fn(scaled(weight, 1.1)(x)), **option).faults
+
+
+def test_a_mask_that_float16_cuts_short_is_not_blamed_for_a_later_fault():
+    found = checked(encoder(), lambda x: in_float16(scaled("w2", 2)(x)), precision="float16")
+    assert "of the MatMul node '/q2'" in str(found.faults[0])
+
+
+def test_a_small_fault_shows_beside_a_quantiser_that_magnifies_rounding():
+    steps = "".join(
+        f"d{i} = Div(h{i}, c)  q{i}, s{i}, z{i} = DynamicQuantizeLinear(d{i}) "
+        f"r{i} = DequantizeLinear(q{i}, s{i}, z{i})  h{i + 1} = MatMul(r{i}, w) "
+        for i in range(8)
+    )
+    text = f"(float[N,S,96] h0) => (float[N,S,96] h8) <float c = {{0.9}}> {{ {steps} }}"
+    proto = with_weights(model(text), w=(96, 96))
+    assert not checked(proto, divisions_to_products).faults
+    found = checked(
+        proto, lambda x: divisions_to_products(x, lambda n: 1 + 1e-3 * (n.name == "/d5"))
+    )
+    assert "of the Div node '/d5'" in str(found.faults[0])
+
+
+def test_other_outputs_are_a_fault_in_a_large_model_too():
+    def exposes(proto):
+        proto.graph.output.add().CopyFrom(proto.graph.output[0])
+        proto.graph.output[1].name = "h3"
+        return proto
+
+    assert "its outputs are" in str(checked(encoder(), exposes).faults[0])
 
 
 def test_a_pass_of_our_own_may_be_lossy_too():

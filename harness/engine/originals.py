@@ -17,7 +17,7 @@ from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ir.types import is_integer
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.compiler.runtime import Target
-from opgauge.errors import OpgaugeError, UnsupportedError
+from opgauge.errors import OpgaugeError, UnsupportedError, VerifyError
 from opgauge.harness.arguments import explicit_tolerance
 from opgauge.harness.context import current_case
 from opgauge.harness.engine.expected_effects import Effects
@@ -192,7 +192,10 @@ class Trial:
         allowed = self.subject.tolerance
         explicit = explicit_tolerance(allowed.max_relative_error, allowed.all_equal)
         leeway = Leeway(allowed.precision, allowed.min_sqnr, explicit)
-        return self.original.compare(self.before, after, leeway, self.voice.progress)
+        try:
+            return self.original.compare(self.before, after, leeway, self.voice.progress)
+        except VerifyError as error:
+            return Comparison([], Difference(f"it is not the same program: {error}", runs=False))
 
     @cached_property
     def finding(self) -> ModelFinding | None:

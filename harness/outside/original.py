@@ -80,7 +80,10 @@ class Original(ABC, Generic[Model]):
 
     @abstractmethod
     def compare(self, before: Model, after: Model, leeway: Leeway, progress: Say) -> Comparison:
-        """Runs both on the format's own runtime. `before` is `model`, after any base passes."""
+        """Runs both on the format's own runtime. `before` is `model`, after any base passes.
+
+        Raises VerifyError if `after` has other inputs or outputs.
+        """
 
     @abstractmethod
     def excerpts(

@@ -219,9 +219,11 @@ class Judge:
             names = list(dict.fromkeys((*self._shared, *self.before.outputs)))
             alike = (x for x in self._shared if _form(expected[x], True) == _form(actual[x], True))
             given = {x: expected[x] for x in alike}
-            alone = self._result(
-                feeds, self._shared, {x: y.astype(actual[x].dtype) for x, y in given.items()}
-            )
+            with np.errstate(over="ignore"):
+                retyped = {x: y.astype(actual[x].dtype) for x, y in given.items()}
+            alone = self._result(feeds, self._shared, retyped)
+            masks = (x for x in given if x not in wrong and is_float(given[x].dtype))
+            actual = {**actual, **{x: _unmasked(expected[x], actual[x]) for x in masks}}
             free = self._noise(feeds, expected, actual, names)
             local = self._noise(feeds, expected, alone, names, given)
         except Exception:  # the outputs are wrong all the same
@@ -288,6 +290,11 @@ class Judge:
             f"The first value to go wrong is {name!r}, of {_called(self.before.makers[name])}. "
             f"It {problem}.\nThe result makes it with {', '.join(nodes[:4]) or 'a constant'}{more}."
         )
+
+
+def _unmasked(expected: Array, actual: Array) -> Array:
+    """Before a softmax, any number far below zero stands for minus infinity."""
+    return np.where((expected < -6e4) & (actual < -5e3), expected, actual)
 
 
 def _called(node: NodeProto) -> str:

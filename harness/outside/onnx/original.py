@@ -56,11 +56,13 @@ class UserModel(Original[ModelProto]):
         given = {k: _checked(infos[k], x) for k, x in by_name(model.graph, inputs).items()}
         self.inputs = Inputs(self.model.graph, given, {})
         self.inputs.dims = symbolic_sizes(self.inputs.infos, {}, dims)
-        for symbol, size in self.inputs.own_sizes.items():
-            if self.inputs.dims.get(symbol, size) != size:
-                raise OpgaugeError(
-                    f"{symbol} is {size} in the inputs, not {self.inputs.dims[symbol]}"
-                )
+        sizes = dict(self.inputs.dims)
+        for key in (key for key in given if self.inputs.axes[key]):
+            for symbol, size in zip(self.inputs.axes[key], np.shape(given[key])):
+                if symbol and sizes.setdefault(symbol, size) != size:
+                    raise OpgaugeError(
+                        f"{symbol} is {size} in the input {key!r}, not {sizes[symbol]}"
+                    )
         self.ran: list[tuple[Sizes, dict[str, Datum]]] = []
 
     @cached_property
