@@ -13,6 +13,7 @@ from typing import NamedTuple, TypeAlias
 
 from opgauge.compiler.ir.types import I64, DType
 from opgauge.compiler.loops.arithmetic import Combiner
+from opgauge.compiler.loops.complexes import joined, part_dtypes, parts
 from opgauge.compiler.loops.expr import TRUE, Expr, const, intern
 
 Bounds: TypeAlias = tuple[int, int]
@@ -42,6 +43,13 @@ class Place(NamedTuple):
     dtype: DType
     region: int | None = None  # None may be any region, though not the table
 
+    @property
+    def parts(self) -> list[Place]:
+        if self.dtype.kind != "c":
+            return [self]
+        kinds = enumerate(part_dtypes(self.dtype))
+        return [self._replace(offset=self.offset * 2 + n, dtype=dtype) for n, dtype in kinds]
+
 
 def word(number: Expr | int, dtype: DType = I64) -> Place:
     scale = 8 // dtype.itemsize
@@ -51,6 +59,9 @@ def word(number: Expr | int, dtype: DType = I64) -> Place:
 
 def element(place: Place, stride: Expr) -> Expr:
     """In a sweep, what lies `LANE` strides on from `place`."""
+    if place.dtype.kind == "c":
+        twice = const(2 * stride.number, I64) if stride.op == "const" else stride * 2
+        return joined(*(element(part, twice) for part in place.parts))
     return intern(Expr, "element", place.dtype, (place.base, place.offset, stride, LANE))
 
 
@@ -170,12 +181,13 @@ class Procedure:
         self.add(Let(register := self.register(value.dtype, bounds), value))
         return register
 
-    def read(self, place: Place, bounds: Bounds = WORD) -> Register:
-        self.add(Read(register := self.register(place.dtype, bounds), place))
-        return register
+    def read(self, place: Place, bounds: Bounds = WORD) -> Expr:
+        reads = [Read(self.register(part.dtype, bounds), part) for part in place.parts]
+        self.block.statements += reads
+        return joined(*(read.register for read in reads))
 
     def write(self, place: Place, value: Expr) -> None:
-        self.add(Write(place, value))
+        self.block.statements += map(Write, place.parts, parts(value))
 
     def spend(self, amount: Expr) -> Register:
         self.add(Spend(total := self.register(I64), amount))

@@ -62,6 +62,17 @@ real+: ({real} + {real}); ({real} - {real}); ({real} * {small_real}); ({real} * 
     np.{partial}({small_real}); np.float32({real}); np.{extreme}imum({real}, {real});
     clamp({real}, -2.0, 2.0); math.atan2({real}, {real}); np.sign({real}); np.floor({real});
     (abs({vector}).{extreme}()); math.copysign({real}, 1)
+small_complex: 1j; (0.5 - 2j); c[{position}]; c[{position}]; complex({small_real}, {small_real});
+    {small_real}; 2
+complex: {small_complex}; g; g
+complex+: ({complex} {sign} {small_complex}); ({small_complex} {sign} {complex}); (-{complex});
+    ({complex} / {small_complex}); ({real} / {complex}); (complex({complex}) ** {stride});
+    complex({complex}).conjugate(); np.exp(1j * {small_real}); np.conj(c[{position}]); (g * g)
+complex_statement: g = {complex}; g {sign}= {complex}; c[{position}] = {complex};
+    c[{position}] {sign}= {complex}; x = abs({complex}); y = c[{position}].imag + g.real;
+    c[:{counter}] {sign}= {complex} * c[:{counter}][::-1]; c[:] = c * {vector} / (c + 1);
+    a[:] = abs(c ** 2); k += {complex} == {complex}; c[{end}:] = np.exp(1j * {real});
+    g = (u + 1j * v) @ (p - 2j)
 test: {counter} % 2; {counter} > 2; {small_real} > 0
 test+: {integer} {compare} {integer}; {real} {compare} {real}; {real} {compare} {integer};
     not ({test}); ({test}) and ({test}); ({test}) or ({test}); 0 <= {integer} < n; {integer} & 1;
@@ -74,7 +85,8 @@ vector+: ({vector} {sign} {vector}); ({vector} {sign} {real}); ({small_real} * {
     ({vector} / {vector}); np.abs({vector}); np.{periodic}({vector} * 0.5);
     np.maximum({vector}, {small_real}); {float_array}[p];
     np.where({vector} > 0, {vector}, {small_real}); ({float_array} ** 2); np.flip({vector});
-    (abs({float_array}) ** 1.5); np.sqrt(abs({float_array})); {float_array}.copy(); np.zeros(n);
+    (abs({float_array}) ** 1.5); np.sqrt(abs({float_array}));
+    np.exp({float_array}[::-1]); {float_array}.copy(); np.zeros(n);
     abs(m).max(axis={axis})
 statement: {int_name} = {integer}; {int_name} {sign}= {small_integer}; {int_name} += {integer};
     {int_name} {bits}= {integer}; {real_name} = {real}; {real_name} += {real}; {real_name} = {real};
@@ -165,10 +177,11 @@ def arguments(seed):
     u, v = (rng.integers(1, 100, 2 * n + 2).astype(kind){u} for kind in (np.{first}, np.{other}))
     m, w = rng.normal(size=(n, n)).astype(np.{real}){m}, rng.integers(1, 9, (n, n), np.{first})
     text, word = rng.bytes(n), "".join(rng.choice(list("abc"), n))
-    return n, a, b, u, v, m, w, rng.permutation(n), text, word, [], reals
+    c = (rng.normal(size=n) + 1j * rng.normal(size=n)).astype(np.result_type(a, 1j))
+    return n, a, b, c, u, v, m, w, rng.permutation(n), text, word, [], reals
 """
-_START = "k, q, x, y, t, i0 = 1, {q}, 0.0, {y}, a * 1, 2"
-_RESULTS = "return k, q, x, y, t, b, {names}"
+_START = "k, q, x, y, t, g, i0 = 1, {q}, 0.0, {y}, a * 1, 1j, 2"
+_RESULTS = "return k, q, x, y, t, g, b, {names}"
 
 
 @dataclass(frozen=True)
@@ -178,7 +191,7 @@ class LoopProgram:
 
     @property
     def source(self) -> str:
-        header = "def function(n, a, b, u, v, m, w, p, text, word, log, reals):"
+        header = "def function(n, a, b, c, u, v, m, w, p, text, word, log, reals):"
         function = "\n    ".join([header, *self.body])
         return f"{PRELUDE}\n\n{self.arguments}\n\n{function}\n"
 
@@ -187,6 +200,7 @@ class _Writer:
     def __init__(self, seed: int) -> None:
         self.choice = random.Random(seed)
         self.counters = ["i0"]
+        self.statements = ["statement", "complex_statement"][: 1 + (self.choice.random() < 0.2)]
 
     def expand(self, symbol: str, depth: int = 2, **given: str) -> str:
         if symbol == "counter":
@@ -216,7 +230,7 @@ class _Writer:
                 when = f"{self.counters[1]} == {choice.choice([2, 5, 11, 15, 99])}"
                 lines = [f"if {when}:", f"    {self.expand('rare_statement')}"]
             else:
-                lines = [self.expand("statement")]
+                lines = [self.expand(choice.choice(self.statements))]
             yield from (f"    {line}" for line in lines)
 
     def loop(self, count: int, depth: int) -> Iterator[str]:

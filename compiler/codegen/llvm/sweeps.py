@@ -51,6 +51,7 @@ class Sweeper:
         is_light = not sweep.combiner and not any(x.op in ("div", "sqrt") for x in terms)
         self.is_scalar = is_light and 2 * apart > len(elements)
         can_mask = vector_bytes == 64 or all(x.dtype.itemsize >= 4 for x in elements)
+        can_mask &= self.folds_lanes or known(sweep.target.args[2]) == 1
         self.masks = strides <= {0, 1} and vector_bytes >= 32 and can_mask
 
     def emit(self) -> Reg | None:

@@ -7,8 +7,9 @@ from functools import reduce
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, I64, DType
-from opgauge.compiler.loops.arithmetic import Combiner, convert
+from opgauge.compiler.ir.types import F32, I64, DType
+from opgauge.compiler.loops.arithmetic import DOT, SUM, Combiner
+from opgauge.compiler.loops.complexes import COMPLEX, convert, joined, parts
 from opgauge.compiler.loops.control import LANE, ONE, ZERO, Sweep
 from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, select
 from opgauge.compiler.loops.integers import at_most, equal, integer, minus, plus, times, within
@@ -33,11 +34,13 @@ def fitted(cx: Context, x: Option, dtype: DType) -> Expr:
     if x.kind not in NUMBER_KINDS:
         raise GraphBreak(f"a {x.kind.__name__} is used as a number")
     source = x.value.dtype
+    if source.kind == "c":
+        return convert(x.value, dtype)
     if dtype.kind in "iu" and source.kind == "f":
         return whole_number(cx, x.value, dtype)
     if dtype.kind in "iu":
         cx.require(within(x.value, (np.iinfo(dtype).min, np.iinfo(dtype).max)))
-    elif dtype.kind == "f" and dtype != F64 and source.kind in "iu":  # it may be rounded twice
+    elif dtype in (F32, COMPLEX[0]) and source.kind in "iu":  # it may be rounded twice
         cx.require(within(x.value, EXACT_AS_FLOAT))
     return convert(x.value, dtype)
 
@@ -51,8 +54,8 @@ def filled(shape: Sequence[Expr], value: Expr) -> Lazy:
 
 
 def converted(x: Elements, dtype: DType) -> Lazy:
-    if x.dtype.kind == "f" and dtype.kind in "iu":
-        raise GraphBreak("floats are cast to integers")
+    if (x.dtype.kind == "f" and dtype.kind in "iu") or x.dtype.kind == "c" != dtype.kind:
+        raise GraphBreak(f"{x.dtype} is cast to {dtype}")
     return Lazy(dtype, x.shape, lambda index: convert(x.at(index), dtype), x.reads)
 
 
@@ -90,7 +93,8 @@ def _indices(cx: Context, shape: Sequence[Expr], given: dict[int, Expr]) -> Iter
 def _sweep(cx: Context, target: Array, x: Elements) -> None:
     axis = _lane_axis(target.shape, [target, target, *x.reads])
     with _indices(cx, target.shape, {axis: LANE}) as index:
-        cx.code.add(Sweep(target.shape[axis], x.at(index), target.at(index)))
+        for value, place in zip(parts(x.at(index)), parts(target.at(index))):
+            cx.code.add(Sweep(target.shape[axis], value, place))
 
 
 def computed(cx: Context, x: Elements) -> Array:
@@ -126,7 +130,7 @@ def _coincide(a: Array, b: Array) -> Expr:
     return reduce(operator.and_, map(equal, a.origin, b.origin))
 
 
-def _is_undisturbed(cx: Context, x: Array, target: Array) -> Expr:
+def is_undisturbed(cx: Context, x: Array, target: Array) -> Expr:
     """Whether each element of `x` is read before `target` changes it."""
     mine, theirs = x.memory.identity, target.memory.identity
     is_same = equal(mine, theirs)
@@ -157,7 +161,7 @@ def assign(cx: Context, target: Array, x: Variable) -> None:
     if isinstance(x, Array) and x.memory is target.memory and _coincide(x, target) is TRUE:
         return  # as after `+=` on a slice
     given, x = x, converted(x, target.dtype)
-    is_safe = reduce(operator.and_, (_is_undisturbed(cx, y, target) for y in x.reads), TRUE)
+    is_safe = reduce(operator.and_, (is_undisturbed(cx, y, target) for y in x.reads), TRUE)
     cx.work_on(target.shape)
     if is_safe is TRUE:
         _sweep(cx, target, x)
@@ -193,13 +197,18 @@ def fold_into(
     cx: Context, result: Array | None, x: Elements, axes: Sequence[int], combiner: Combiner
 ) -> Expr:
     """If no axis is left, there is no `result`, and the total is returned."""
+    if x.dtype.kind == "c" and combiner not in (SUM, DOT):
+        raise GraphBreak(f"the {combiner.name} of complex numbers")
     code, lane = cx.code, _lane_axis(x.shape, x.reads)
     counters = {axis: code.register(I64, (0, 2**62)) for axis in axes if axis != lane}
     over = tuple((counter, x.shape[axis]) for axis, counter in counters.items())
     with _indices(cx, x.shape, {**counters, lane: LANE}) as index:
         where = [at for axis, at in enumerate(index) if axis not in axes]
-        target = result.at(where) if result and lane not in axes else code.register(x.dtype)
-        code.add(Sweep(x.shape[lane], x.at(index), target, combiner, over))
+        values = parts(x.at(index))
+        total = joined(*(code.register(value.dtype) for value in values))
+        target = result.at(where) if result and lane not in axes else total
+        for value, place in zip(values, parts(target)):
+            code.add(Sweep(x.shape[lane], value, place, combiner, over))
         if result and lane in axes:
             code.write(result.place(where), target)
     return target

@@ -67,7 +67,9 @@ def _operate(function: Any, cx: Context, *xs: Any) -> Variable:
                     return literal(plain(*(x.constant for x in xs)))
 
         def rule(*options: Option) -> Option:
-            if any(x.kind in NUMPY_KINDS for x in options):
+            # An `np.float64` is a `float`, so a `complex` on its left takes it as one.
+            is_python = [x.kind for x in options] == [complex, np.float64]
+            if any(x.kind in NUMPY_KINDS for x in options) and not is_python:
                 return ufuncs.of_scalars(cx, ufunc, True, *options)
             return numbers.operate(cx, plain, *options)
 
@@ -76,9 +78,8 @@ def _operate(function: Any, cx: Context, *xs: Any) -> Variable:
         if function in IN_PLACE:
             raise GraphBreak("@= is not modelled")
         return reductions.FUNCTIONS[np.matmul](cx, *xs)
-    result = ufuncs.apply(cx, ufunc, *xs, is_operator=True)
-    is_in_place = function in IN_PLACE and not isinstance(xs[0], Number)
-    return ufuncs.into(cx, xs[0], result) if is_in_place else result
+    out = xs[0] if function in IN_PLACE and not isinstance(xs[0], Number) else None
+    return ufuncs.apply(cx, ufunc, *xs, is_operator=True, out=out)
 
 
 def truth(x: Variable) -> Expr:
@@ -161,7 +162,11 @@ def _attribute(cx: Context, x: Variable, which: Any) -> Variable:
         }
         if name in facts or name in METHODS:
             return facts[name]() if name in facts else Made(getattr, (x, literal(name)))
-    elif isinstance(x, ConstantVariable) and isinstance(x.value, np.ufunc) and name == "outer":
+    elif isinstance(x, Number) and name in numbers.ATTRIBUTES:
+        return _of_numbers(numbers.ATTRIBUTES[name], cx, x)
+    elif (isinstance(x, Number) and name in numbers.METHODS) or (
+        isinstance(x, ConstantVariable) and isinstance(x.value, np.ufunc) and name == "outer"
+    ):
         return Made(getattr, (x, literal(name)))
     elif isinstance(x, ObjectVariable) or isinstance(getattr(x, "value", 0), ModuleType | type):
         return operators.get_attribute(cx.graph, x, which)  # type: ignore[no-any-return]
@@ -186,8 +191,7 @@ def _of_numbers(rule: Callable[..., Option], cx: Context, *xs: Any) -> Variable:
 
 
 def _ufunc(ufunc: np.ufunc, cx: Context, *xs: Variable, out: Variable | None = None) -> Variable:
-    result = ufuncs.apply(cx, ufunc, *xs)
-    return result if out is None else ufuncs.into(cx, out, result)
+    return ufuncs.apply(cx, ufunc, *xs, out=out)
 
 
 def _flag(test: Callable[..., Expr]) -> Handler:
@@ -242,6 +246,8 @@ def handler_of(callee: Variable) -> Handler | None:
         owner, name = callee.parts[0], callee.parts[1].value  # type: ignore[attr-defined]
         if isinstance(owner, ConstantVariable):
             return partial(reductions.outer, owner.value)
+        if isinstance(owner, Number):
+            return lambda cx: _of_numbers(numbers.METHODS[name], cx, owner)
         return lambda cx, *args, **kwargs: METHODS[name](cx, owner, *args, **kwargs)
     if not isinstance(callee, ConstantVariable):
         return None

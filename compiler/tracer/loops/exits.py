@@ -9,6 +9,7 @@ from types import MethodType
 from typing import Any
 
 from opgauge.compiler.ir.types import I64
+from opgauge.compiler.loops.complexes import parts
 from opgauge.compiler.loops.control import Procedure, word
 from opgauge.compiler.loops.expr import TRUE, Expr
 from opgauge.compiler.runtime.procedures import Run
@@ -109,10 +110,10 @@ class Saver:
         assert isinstance(x, Made), x
         return self._call(x.function, list(map(self, x.parts)))
 
-    def _call(self, function: Callable[..., Any], parts: Sequence[Getter]) -> Getter:
+    def _call(self, function: Callable[..., Any], args: Sequence[Getter]) -> Getter:
         def get(run: Run) -> Any:
             if get not in run.built:
-                run.built[get] = function(*[part(run) for part in parts])
+                run.built[get] = function(*[arg(run) for arg in args])
             return run.built[get]
 
         return get
@@ -130,6 +131,8 @@ class Saver:
         if value.op == "const":
             fixed = value is TRUE or value.number.item()
             return lambda run: fixed
+        if value.dtype.kind == "c":
+            return self._call(complex, list(map(self._word, parts(value))))
         at = self.code.reserve(1)
         self.code.write(word(at, value.dtype), value)
         unpack = Struct("q" if value.dtype == I64 else value.dtype.char).unpack_from
@@ -139,11 +142,11 @@ class Saver:
 def advanced(iterable: Any, count: int) -> Any:
     """An iterator that has been asked for `count` items. One that was given is itself moved on."""
     iterator = iter(iterable)
-    _, parts, *state = iterator.__reduce__()
+    _, inner, *state = iterator.__reduce__()
     if type(iterator) is enumerate:
-        return enumerate(advanced(parts[0], count), parts[1] + count)
+        return enumerate(advanced(inner[0], count), inner[1] + count)
     if type(iterator) is zip:
-        return zip(*(advanced(part, count) for part in parts))
+        return zip(*(advanced(part, count) for part in inner))
     if state and count:
         iterator.__setstate__((state[0] or 0) + (-count if type(iterator) is reversed else count))
     return iterator

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler.ir.types import F64, I64, U8, U64
+from opgauge.compiler.loops.complexes import joined, part_dtypes
 from opgauge.compiler.loops.control import ONE, WORD, Bounds, Place, Procedure, word
 from opgauge.compiler.loops.expr import Expr, cast, walk
 from opgauge.compiler.loops.integers import fits, integer
@@ -27,7 +28,7 @@ from opgauge.compiler.tracer.state import layouts
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.factory import literal, look
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph, fingerprint
-from opgauge.compiler.tracer.state.trackers import CallTracker, LocalTracker
+from opgauge.compiler.tracer.state.trackers import AttributeTracker, CallTracker, LocalTracker
 from opgauge.compiler.tracer.state.variables import (
     NULL,
     ConstantVariable,
@@ -55,10 +56,10 @@ def form(x: Any) -> tuple[Any, ...]:
     flags, shape, dtype = x.flags, x.shape, x.dtype
     layout = None
     if not flags.c_contiguous:
-        sizes = list(map(abs, x.strides))
+        sizes = list(x.strides)
         layout = (
             tuple([step == x.itemsize for step in x.strides]),
-            sizes == sorted(set(sizes), reverse=True) and 0 not in sizes,
+            sizes == sorted(set(sizes), reverse=True) and sizes[-1] > 0,
             layouts.overlaps_itself(x),
             any(step % x.itemsize for step in sizes),
         )
@@ -125,6 +126,9 @@ class Inputs:
     def _number(self, x: UnreadVariable) -> Expr:
         kind, span = type(x.value), WORD
         self.graph.guard("type({}) is {}", x.tracker, kind)
+        if (dtype := NUMBER_KINDS[kind]).kind == "c":
+            halves = (AttributeTracker(x.tracker, name) for name in ("real", "imag"))
+            return joined(*map(self.add, halves, part_dtypes(dtype)))
         if kind is int:
             span = next((b for b in _RANGES if fits((x.value, x.value), b)), WORD)
             is_word = fits((x.value, x.value))
@@ -132,7 +136,7 @@ class Inputs:
             if not is_word:
                 raise GraphBreak("an int has more than 64 bits")
         source = CallTracker(bool, (x.tracker,)) if kind is np.bool_ else x.tracker
-        self.examples[value := self.add(source, NUMBER_KINDS[kind], span)] = x.value
+        self.examples[value := self.add(source, dtype, span)] = x.value
         return value
 
     def _array(self, x: UnreadVariable) -> Array:

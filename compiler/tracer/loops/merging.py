@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from opgauge.compiler.ir.types import BOOL, I64
+from opgauge.compiler.loops.complexes import joined, part_dtypes, parts
 from opgauge.compiler.loops.control import WORD, Block
 from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, const
 from opgauge.compiler.loops.integers import bounds, equal, hull
@@ -69,7 +70,8 @@ def _number(block: Block, options: Sequence[Option], is_head: bool) -> Number:
     kinds, shared = dict.fromkeys(x.kind for x in options), {}
     for dtype in dict.fromkeys(x.value.dtype for x in options):
         spans = [bounds(x.value) for x in options if x.value.dtype == dtype == I64]
-        shared[dtype] = block.parameter(dtype, hull(*spans) if spans and not is_head else WORD)
+        span = hull(*spans) if spans and not is_head else WORD
+        shared[dtype] = joined(*(block.parameter(each, span) for each in part_dtypes(dtype)))
     if any(x.value.dtype != KINDS[x.kind] for x in options):
         raise Refused("an int has more than 63 bits")
     return Number(
@@ -112,7 +114,7 @@ def flow(cx: Context, block: Block, into: Variable, value: Variable) -> Flow:
 def _is_made_in(block: Block, x: Variable) -> bool:
     match x:
         case Number():
-            return x.options[0].value in block.parameters
+            return parts(x.options[0].value)[0] in block.parameters
         case Array():
             return x.memory.address in block.parameters
         case Cursor():
@@ -128,5 +130,6 @@ def _number_flow(into: Number, x: Number) -> Flow:
         alike = tuple(option for option in x.options if option.value.dtype == value.dtype)
         if kind in given and given[kind].value.dtype != value.dtype:
             raise Refused("an int has more than 63 bits")
-        yield value, Number(alike).of(lambda y: y.value) if alike else const(0, value.dtype)
+        argument = Number(alike).of(lambda y: y.value) if alike else const(0, value.dtype)
+        yield from zip(parts(value), parts(argument))
         yield when, given[kind].when if kind in given else FALSE

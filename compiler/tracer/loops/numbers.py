@@ -13,10 +13,12 @@ import numpy as np
 
 from opgauge.compiler.ir.types import BOOL, F64, I64, U64, DType
 from opgauge.compiler.loops import integers
-from opgauge.compiler.loops.arithmetic import convert, divmod_
+from opgauge.compiler.loops.arithmetic import divmod_
+from opgauge.compiler.loops.complexes import conjugate, convert, joined, parts
 from opgauge.compiler.loops.control import ONE, WORD, ZERO
 from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, call, cast, const, prim, rarely, select
 from opgauge.compiler.loops.integers import at_most, bounds, integer, known, overflows, within
+from opgauge.compiler.tracer.loops import complexes
 from opgauge.compiler.tracer.loops.context import AlwaysSpecial, Context
 from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, Number, Option, either
 from opgauge.compiler.tracer.state.breaks import GraphBreak
@@ -76,7 +78,7 @@ def choose(condition: Expr, chosen: Number, other: Number) -> Number:
 
 def as_int(cx: Context, x: Option) -> Expr:
     """What `operator.index` gives."""
-    if x.kind not in NUMBER_KINDS or x.kind is np.bool_ or x.value.dtype.kind == "f":
+    if x.kind not in NUMBER_KINDS or x.kind is np.bool_ or x.value.dtype.kind in "fc":
         raise GraphBreak(f"a {x.kind.__name__} is used as an integer")
     if x.value.dtype == U64:
         cx.require(within(x.value, WORD))
@@ -90,7 +92,7 @@ def index_of(cx: Context, x: Any) -> Expr:
 
 
 def as_float(x: Option) -> Expr:
-    if x.kind not in NUMBER_KINDS:
+    if x.kind not in NUMBER_KINDS or x.value.dtype.kind == "c":
         raise GraphBreak(f"a {x.kind.__name__} is used as a number")
     return cast(x.value, F64)
 
@@ -192,6 +194,12 @@ def operate(cx: Context, function: Any, *xs: Option) -> Option:
     kinds = {x.kind for x in xs}
     if kinds == {str} and function in COMPARISONS:
         return Option(bool, COMPARISONS[function](*(x.value for x in xs)))
+    if complex in kinds:
+        for each in xs if function in COMPARISONS else ():
+            cx.require(within(each.value, EXACT_AS_FLOAT) if each.kind is int else TRUE)
+        values = (x.value if x.kind is complex else as_float(x) for x in xs)
+        result = complexes.operate(cx, function, *values)
+        return Option({"b": bool, "f": float, "c": complex}[result.dtype.kind], result)
     if not kinds <= {bool, int, float}:
         raise GraphBreak(f"{function.__name__} of what is not a number")
     if kinds == {bool} and function in (operator.and_, operator.or_, operator.xor):
@@ -256,9 +264,30 @@ def _ord(cx: Context, x: Option) -> Option:
     return Option(int, cast(x.value, I64))
 
 
+def _part(which: int, cx: Context, x: Option) -> Option:
+    if x.value.dtype.kind != "c":
+        raise GraphBreak("a part of what is not a complex number")
+    value = parts(x.value)[which]
+    return Option(float if x.kind is complex else value.dtype.type, value)
+
+
+def _conjugate(cx: Context, x: Option) -> Option:
+    _part(0, cx, x)
+    return Option(x.kind, conjugate(x.value))
+
+
+def _complex(cx: Context, x: Option, y: Option | None = None) -> Option:
+    if y is None and x.value.dtype.kind == "c":
+        return Option(complex, convert(x.value, NUMBER_KINDS[complex]))
+    return Option(complex, joined(as_float(x), as_float(y) if y else const(0, F64)))
+
+
+ATTRIBUTES = {"real": partial(_part, 0), "imag": partial(_part, 1)}
+METHODS = {"conjugate": _conjugate}
 FUNCTIONS: dict[Any, Callable[..., Option]] = {
     int: _to_int,
     ord: _ord,
+    complex: _complex,
     float: lambda cx, x: Option(float, as_float(x)),
     round: partial(_rounded, "rint"),
     operator.index: lambda cx, x: Option(int, as_int(cx, x)),

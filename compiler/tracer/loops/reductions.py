@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgauge.compiler.ir.types import BOOL, F32, F64, I64, DType
-from opgauge.compiler.loops.arithmetic import DOT, MAX, MIN, PRODUCT, SUM, Combiner, convert, isnan
+from opgauge.compiler.loops.arithmetic import DOT, MAX, MIN, PRODUCT, SUM, Combiner, isnan
+from opgauge.compiler.loops.complexes import convert, product
 from opgauge.compiler.loops.control import ONE, ZERO
 from opgauge.compiler.loops.expr import TRUE, Expr, select
 from opgauge.compiler.loops.integers import at_most, equal, integer
@@ -75,7 +76,7 @@ def _reduced(function: Any, combiner: Combiner, cx: Context, a: Variable, axis: 
     if combiner is PRODUCT and dtype.kind == "f":
         return _product(cx, in_memory(cx, x))
     # NumPy adds in pairs, which in a long sum is more accurate than a few running totals.
-    working = F64 if combiner is SUM and dtype == F32 else dtype
+    working = np.result_type(dtype, F64) if combiner is SUM and dtype.kind in "fc" else dtype
     return _as(arrays.folded(cx, arrays.converted(x, working), axes, combiner), dtype)
 
 
@@ -112,8 +113,8 @@ def _norm(cx: Context, x: Variable) -> Variable:
 def _position(beats: Callable[[Expr, Expr], Expr], cx: Context, a: Variable) -> Variable:
     """Of the first NaN, or else of the first extreme."""
     x, code = in_memory(cx, a), cx.code
-    if len(x.axes) > 1:
-        raise GraphBreak("the position of an extreme in a matrix")
+    if len(x.axes) > 1 or x.dtype.kind == "c":
+        raise GraphBreak("the position of an extreme in a matrix, or of complex numbers")
     _check_not_empty(cx, x, [0])
     cx.work_on(x.shape)
     best: list[Expr] = [code.read(x.place([ZERO])), ZERO]
@@ -124,6 +125,14 @@ def _position(beats: Callable[[Expr, Expr], Expr], cx: Context, a: Variable) -> 
     return number(np.int64, best[1])
 
 
+def _terms(cx: Context, x: Elements, y: Elements) -> Elements:
+    if (dtype := np.result_type(x.dtype, y.dtype)).kind != "c":
+        return elements(ufuncs.apply(cx, np.multiply, x, y))
+    a, b = arrays.converted(x, dtype), arrays.converted(y, dtype)
+    shape = arrays.broadcast(cx, a.shape, b.shape)
+    return Lazy(dtype, shape, lambda at: product(a.at(at), b.at(at)), (*a.reads, *b.reads))
+
+
 def matmul(cx: Context, a: Variable, b: Variable, /) -> Variable:
     x, y = elements(a), elements(b)
     if max(len(x.shape), len(y.shape)) > 2:
@@ -131,9 +140,9 @@ def matmul(cx: Context, a: Variable, b: Variable, /) -> Variable:
     cx.require(equal(x.shape[-1], y.shape[0]))
     rank = len(x.shape) + len(y.shape) - 2
     if not rank:
-        return arrays.folded(cx, elements(ufuncs.apply(cx, np.multiply, x, y)), [0], DOT)
+        return arrays.folded(cx, _terms(cx, x, y), [0], DOT)
     x, y = in_memory(cx, x), in_memory(cx, y)
-    terms = elements(ufuncs.apply(cx, np.multiply, views.stretched(x, len(y.axes) - 1), y))
+    terms = _terms(cx, views.stretched(x, len(y.axes) - 1), y)
     cx.work_on(terms.shape)
     axes, result = [len(x.axes) - 1], cx.allocate(terms.dtype, (*x.shape[:-1], *y.shape[1:]))
     is_small = at_most(size_of(terms.shape), integer(_FOR_BLAS[rank]))

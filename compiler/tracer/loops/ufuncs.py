@@ -8,17 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, I64, U64, DType
+from opgauge.compiler.ir.types import I64, U64, DType
 from opgauge.compiler.loops import integers
-from opgauge.compiler.loops.arithmetic import convert
-from opgauge.compiler.loops.control import ONE, TABLE, ZERO, word
-from opgauge.compiler.loops.expr import Expr, cast, walk
-from opgauge.compiler.loops.integers import at_most, integer, plus
+from opgauge.compiler.loops.complexes import conjugate, convert, joined, parts
+from opgauge.compiler.loops.control import ONE, TABLE, ZERO, Place, word
+from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, call, cast, const, select, walk
+from opgauge.compiler.loops.integers import at_most, equal, integer, plus, times
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.comparison import Comparison
 from opgauge.compiler.ops.elementwise import Ufunc
 from opgauge.compiler.runtime.pool import c_api
 from opgauge.compiler.tracer.loops import arrays, numbers
+from opgauge.compiler.tracer.loops.complexes import plain_product
 from opgauge.compiler.tracer.loops.context import Context
 from opgauge.compiler.tracer.loops.values import (
     NUMBER_KINDS,
@@ -27,6 +28,7 @@ from opgauge.compiler.tracer.loops.values import (
     Lazy,
     Number,
     Option,
+    dense_strides,
     size_of,
 )
 from opgauge.compiler.tracer.state.breaks import GraphBreak
@@ -34,7 +36,11 @@ from opgauge.compiler.tracer.state.variables import Variable
 
 _NORMAL_FORMS = {np.add: integers.plus, np.subtract: integers.minus, np.multiply: integers.times}
 # NumPy's `**` takes these for an array and a Python number.
-_SHORT_POWERS = {2: np.square, 0.5: np.sqrt}
+_SHORT_POWERS: dict[Any, np.ufunc] = {
+    (int, 2): np.square,
+    (float, 0.5): np.sqrt,
+    (int, -1): np.reciprocal,
+}
 _CALL_INFO = b"numpy_1.24_ufunc_call_info"
 _capsule_contents = c_api(
     "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
@@ -46,7 +52,7 @@ def _promotable(x: Option | Array | Lazy) -> Any:
         return x.dtype
     if x.kind not in NUMBER_KINDS:
         raise GraphBreak(f"a {x.kind.__name__} is used as a number")
-    return x.kind if x.kind in (int, float) else x.value.dtype
+    return x.kind if x.kind in (int, float, complex) else x.value.dtype
 
 
 @cache
@@ -57,8 +63,7 @@ def _resolve(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> tuple[DType, ...]:
         dtypes = ufunc.resolve_dtypes((*kinds, None))
     except (TypeError, ValueError) as error:
         raise GraphBreak(f"{ufunc.__name__}: {error}") from None
-    # A comparison of integers has a loop for each pair of types, and takes Python's as they are.
-    dtypes = tuple(I64 if dtype.hasobject else np.dtype(dtype.name) for dtype in dtypes)
+    dtypes = tuple(np.dtype(dtype.name) for dtype in dtypes)
     if not all(dtype.type in NUMPY_KINDS for dtype in dtypes):
         raise GraphBreak(f"{ufunc.__name__} gives {dtypes[-1]}")
     return dtypes
@@ -84,6 +89,10 @@ def _operand(cx: Context, x: Option, dtype: DType) -> Expr:
 def _formula(ufunc: np.ufunc, args: Sequence[Expr]) -> Expr | None:
     """None where NumPy has an approximation of its own, whose last bit ours would not match."""
     op = OPS.get(ufunc.__name__)
+    if args[0].dtype.kind == "c":
+        if ufunc in (np.add, np.subtract, np.negative, np.positive):
+            return joined(*map(OPS[ufunc.__name__].scalar, *map(parts, args)))  # type: ignore[attr-defined]
+        return conjugate(args[0]) if ufunc is np.conjugate else None
     if not isinstance(op, Ufunc) or (ufunc is np.power and args[0].dtype.kind == "f"):
         return None
     result = op.scalar(*args)
@@ -94,34 +103,40 @@ def _formula(ufunc: np.ufunc, args: Sequence[Expr]) -> Expr | None:
 @cache
 def _inner_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[Any, list[int]]:
     """The capsule that owns NumPy's loop, and the addresses of that, its context and its data."""
-    if dtypes[0].kind != "f" or len(set(dtypes)) > 1:
+    if dtypes[0].kind not in "fc":  # those of integers may raise
         raise GraphBreak(f"there is no op for {ufunc.__name__}")
     _, capsule = ufunc._resolve_dtypes_and_context(dtypes)  # type: ignore[attr-defined]
     ufunc._get_strided_loop(capsule)  # type: ignore[attr-defined]
     return capsule, list((ctypes.c_int64 * 3).from_address(_capsule_contents(capsule, _CALL_INFO)))
 
 
-def _in_numpy(
-    cx: Context, ufunc: np.ufunc, args: Sequence[Expr | Array], out: Array | None
-) -> Expr:
-    """Calls NumPy's inner loop, on scalars and on whole row-major arrays."""
-    code, dtype, count = cx.code, args[0].dtype, len(args) + 1
-    function, context, data = map(cx.inputs.add, _inner_loop(ufunc, (dtype,) * count)[1])
+def _in_numpy(cx: Context, ufunc: np.ufunc, operands: Sequence[Expr | Array]) -> Expr:
+    """Calls NumPy's inner loop, on scalars, vectors and dense arrays. The last is the output."""
+    code, count, out = cx.code, len(operands), operands[-1]
+    loop = _inner_loop(ufunc, tuple(x.dtype for x in operands))[1]
+    function, context, data = map(cx.inputs.add, loop)
     # A scalar gets a cache line, since NumPy takes a slower loop for operands that are near.
     first, scalars = code.reserve(2 * count + 1), code.reserve(8 * count)
+
+    # NumPy gives one element that is updated in place no stride.
+    is_updated = isinstance(out, Array) and out in operands[:-1]
+    is_lone = equal(size_of(out.shape), ONE) if isinstance(out, Array) and is_updated else FALSE
 
     def address(at: int) -> Expr:
         return plus(TABLE, integer(8 * at))
 
-    for n, x in enumerate([*args, out]):
+    for n, x in enumerate(operands):
+        own = Place(address(scalars + 8 * n), ZERO, x.dtype)
+        place = x.place() if isinstance(x, Array) else own
+        stride = ZERO if isinstance(x, Expr) else x.strides[0] if len(x.axes) == 1 else ONE
+        stride = select(is_lone, ZERO, stride)
         if isinstance(x, Expr):
-            code.write(word(scalars + 8 * n, dtype), x)
-        is_array = isinstance(x, Array)
-        code.write(word(first + n), x.memory.address if is_array else address(scalars + 8 * n))  # type: ignore[union-attr]
-        code.write(word(first + count + n), integer(dtype.itemsize * is_array))
-    code.write(word(first + 2 * count), size_of(out.shape) if out else ONE)
+            code.write(place, x)
+        code.write(word(first + n), plus(place.base, place.offset * place.dtype.itemsize))
+        code.write(word(first + count + n), times(stride, integer(x.dtype.itemsize)))
+    code.write(word(first + 2 * count), size_of(out.shape) if isinstance(out, Array) else ONE)
     cx.invoke(function, context, *map(address, (first, first + 2 * count, first + count)), data)
-    return code.read(word(scalars + 8 * len(args), dtype))
+    return code.read(place) if isinstance(out, Expr) else ZERO
 
 
 def of_scalars(cx: Context, ufunc: np.ufunc, is_operator: bool, *xs: Option) -> Option:
@@ -138,11 +153,16 @@ def of_scalars(cx: Context, ufunc: np.ufunc, is_operator: bool, *xs: Option) -> 
     is_own = is_operator and any(x.kind is dtype.type for x in xs)
     if ufunc is np.power and dtype.kind == "f" and is_own:
         return Option(dtype.type, numbers.float_power(*args))
-    result = _formula(ufunc, args) or _in_numpy(cx, ufunc, args, None)
+    if ufunc is np.multiply and dtype.kind == "c" and is_own:
+        return Option(dtype.type, plain_product(*args))
+    if ufunc is np.absolute and args[0].dtype.kind == "c" and is_operator:
+        return Option(dtype.type, call("hypot", *parts(args[0])))
+    result = _formula(ufunc, args) or _in_numpy(cx, ufunc, [*args, const(0, dtype)])
     return Option(dtype.type, convert(result, dtype))
 
 
-def _of_arrays(cx: Context, ufunc: np.ufunc, operands: Sequence[Any]) -> Array | Lazy:
+def _of_arrays(cx: Context, ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Array | Lazy:
+    """It may write to `out`, and then returns it."""
     choices = (x.options if isinstance(x, Number) else [x] for x in operands)
     found = {_dtypes(ufunc, picks) for picks in product(*choices)}
     if len(found) > 1:
@@ -158,7 +178,7 @@ def _of_arrays(cx: Context, ufunc: np.ufunc, operands: Sequence[Any]) -> Array |
     args = list(map(converted, operands, dtypes))
     lazy = [x for x in args if isinstance(x, Lazy)]
     shape = arrays.broadcast(cx, *(x.shape for x in lazy))
-    is_natural = isinstance(args[-1], Expr) and args[-1].op == "const" and args[-1].number >= 0
+    is_natural = isinstance(args[-1], Expr) and args[-1].op == "const" and args[-1].number.real >= 0
     if ufunc is np.power and dtype.kind in "iu" and not is_natural:
         raise GraphBreak("integers are raised to a power that is not a constant")
 
@@ -170,17 +190,60 @@ def _of_arrays(cx: Context, ufunc: np.ufunc, operands: Sequence[Any]) -> Array |
     result = Lazy(dtype, shape, at, reads)
     if at([ZERO] * len(shape)):
         return result
-    if not result.is_row_major:
-        raise GraphBreak("a new array is not in row-major order")
-    whole = [
-        arrays.computed(cx, Lazy(x.dtype, shape, x.at, x.reads)) if isinstance(x, Lazy) else x
-        for x in args
+    is_reversed = any(axis.step < 0 for x in reads for axis in x.axes)
+    if len(shape) > 1 and (is_reversed or not result.is_row_major):
+        raise GraphBreak("the operands are not in row-major order")
+    given = [
+        _as_given(cx, x, y, shape) if isinstance(y, Lazy) else y for x, y in zip(operands, args)
     ]
-    _in_numpy(cx, ufunc, whole, out := next(x for x in whole if isinstance(x, Array)))
+    cx.work_on(shape)
+    fits = isinstance(out, Array) and (out.dtype, len(out.axes), len(shape)) == (dtype, 1, 1)
+    if fits and all(
+        arrays.is_undisturbed(cx, x, out) is TRUE for x in given if isinstance(x, Array)
+    ):
+        arrays.check_writeable(out)
+        cx.require(equal(out.shape[0], shape[0]))
+        _in_numpy(cx, ufunc, [*given, out])
+        cx.wrote()
+        return out  # type: ignore[no-any-return]
+    _in_numpy(cx, ufunc, [*given, new := cx.allocate(dtype, shape)])
+    return new
+
+
+def _as_given(cx: Context, given: Variable, x: Lazy, shape: tuple[Expr, ...]) -> Array:
+    """Which loop NumPy takes, and so the last bit, depends on an operand's stride and overlap."""
+    if isinstance(given, Array) and given.dtype == x.dtype:
+        is_vector = len(shape) == 1 and (given.shape[0] is not ONE or shape[0] is ONE)
+        if is_vector or (given.shape, given.strides) == (shape, dense_strides(shape)):
+            return given
+    return arrays.computed(cx, Lazy(x.dtype, shape, x.at, x.reads))
+
+
+def apply(
+    cx: Context,
+    ufunc: np.ufunc,
+    *operands: Variable,
+    is_operator: bool = False,
+    out: Variable | None = None,
+) -> Variable:
+    result = _result(cx, ufunc, operands, is_operator, out)
+    if out is None or result is out:
+        return result
+    if not isinstance(out, Array) or not isinstance(result, Array | Lazy):
+        raise GraphBreak("out= is not modelled here")
+    if not np.can_cast(result.dtype, out.dtype, "same_kind"):
+        raise GraphBreak(f"{result.dtype} is not cast to {out.dtype}")
+    arrays.assign(cx, out, result)
     return out
 
 
-def apply(cx: Context, ufunc: np.ufunc, *operands: Variable, is_operator: bool = False) -> Variable:
+def _result(
+    cx: Context,
+    ufunc: np.ufunc,
+    operands: Sequence[Variable],
+    is_operator: bool,
+    out: Variable | None,
+) -> Variable:
     if ufunc.nin != len(operands) or ufunc.nout > 1 or ufunc.signature:
         raise GraphBreak(f"this call of {ufunc.__name__} is not modelled")
     if not all(isinstance(x, Number | Array | Lazy) for x in operands):
@@ -188,21 +251,11 @@ def apply(cx: Context, ufunc: np.ufunc, *operands: Variable, is_operator: bool =
     if all(isinstance(x, Number) for x in operands):
         return numbers.across(cx, partial(of_scalars, cx, ufunc, is_operator), operands)  # type: ignore[arg-type]
     base, exponent = operands[0], operands[-1]
-    if ufunc is np.power and is_operator and isinstance(exponent, Number) and exponent.is_constant:
-        value = exponent.constant
-        is_float = isinstance(base, Array | Lazy) and base.dtype.kind == "f"
-        if type(value) in (int, float) and value in _SHORT_POWERS and is_float:
-            return _of_arrays(cx, _SHORT_POWERS[value], [base])
-    if ufunc is np.power and getattr(base, "dtype", F64).kind == "b":
-        raise GraphBreak("booleans are raised to a power")
-    return _of_arrays(cx, ufunc, operands)
-
-
-def into(cx: Context, target: Variable, result: Variable) -> Variable:
-    """What `out=` and the in-place operators do with a result."""
-    if not isinstance(target, Array) or not isinstance(result, Array | Lazy):
-        raise GraphBreak("out= is not modelled here")
-    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
-        raise GraphBreak(f"{result.dtype} is not cast to {target.dtype}")
-    arrays.assign(cx, target, result)
-    return target
+    if ufunc is np.power and isinstance(base, Array | Lazy):
+        value = exponent.constant if isinstance(exponent, Number) and exponent.is_constant else None
+        short = is_operator and _SHORT_POWERS.get((type(value), value))
+        if short and base.dtype.kind in "fc":
+            return _of_arrays(cx, short, [base], out)
+        if base.dtype.kind in "bc":  # NumPy's versions differ in what they call for these
+            raise GraphBreak(f"a power of {base.dtype}")
+    return _of_arrays(cx, ufunc, operands, out)

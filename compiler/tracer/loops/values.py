@@ -9,6 +9,7 @@ from types import NoneType
 from typing import Any, NamedTuple
 
 from opgauge.compiler.ir.types import BOOL, F32, F64, I64, INTEGERS, U8, U64, DType
+from opgauge.compiler.loops.complexes import COMPLEX
 from opgauge.compiler.loops.control import LANE, ONE, ZERO, Place, element
 from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, const, select
 from opgauge.compiler.loops.integers import combine, integer, plus, times
@@ -20,8 +21,16 @@ class Unbound:
     """The kind of a variable that has not been assigned."""
 
 
-NUMPY_KINDS: dict[type, DType] = {dtype.type: dtype for dtype in (BOOL, *INTEGERS, F32, F64)}
-NUMBER_KINDS: dict[type, DType] = {bool: BOOL, int: I64, float: F64, **NUMPY_KINDS}
+NUMPY_KINDS: dict[type, DType] = {
+    dtype.type: dtype for dtype in (BOOL, *INTEGERS, F32, F64, *COMPLEX)
+}
+NUMBER_KINDS: dict[type, DType] = {
+    bool: BOOL,
+    int: I64,
+    float: F64,
+    complex: COMPLEX[1],
+    **NUMPY_KINDS,
+}
 # A `str` is one ASCII character.
 KINDS: dict[type, DType] = {**NUMBER_KINDS, str: U8, NoneType: BOOL, Unbound: BOOL}
 
