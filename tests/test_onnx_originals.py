@@ -373,6 +373,18 @@ def test_a_lossy_pass_is_held_to_what_its_user_allows(program, weight, fn, optio
     assert checked(program(), lambda x: fn(scaled(weight, 1.1)(x)), **option).faults
 
 
+def test_a_lossy_pass_may_refuse_other_models_unless_strict():
+    def picky(proto):
+        assert len(proto.graph.node) == 3
+        return in_float16(proto)
+
+    options = {"precision": "float16", "neighbours": 8, "reproducers": False}
+    lenient, strict = (
+        survey(mlp(), test_passes=[onnx_pass(picky, strict=x)], **options) for x in (False, True)
+    )
+    assert lenient.notes and not lenient.faults and strict.faults
+
+
 def test_a_mask_that_float16_cuts_short_is_not_blamed_for_a_later_fault():
     found = checked(encoder(), lambda x: in_float16(scaled("w2", 2)(x)), precision="float16")
     assert "of the MatMul node '/q2'" in str(found.faults[0])

@@ -338,7 +338,11 @@ class Passes(Subject):
     def is_note(self, run: Run, feeds: Sequence[Array], fault: Fault) -> bool:
         blamed, data = self.tested[-1], feeds if fault.kind == subject.WRONG_VALUES else None
         lenient = isinstance(blamed, ForeignPass) and not blamed.strict
-        if fault.kind == subject.ALIASED:
+        # A lossy pass is made for models like the author's. On others it may fail aloud.
+        is_loud = fault.kind in (subject.CRASH, subject.INVALID, subject.DOES_NOT_RUN)
+        if fault.kind == subject.ALIASED or (
+            is_loud and self.on_neighbours and self.tolerance.is_lossy
+        ):
             return lenient
         return lenient and self.foreign[-1].bridge.is_corner(run.before, data)
 

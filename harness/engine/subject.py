@@ -104,6 +104,10 @@ class Tolerance:
         return self.all_equal or self.max_relative_error is not None
 
     @property
+    def is_lossy(self) -> bool:
+        return self.precision is not None or self.min_sqnr is not None
+
+    @property
     def computed(self) -> Tolerance:
         return self.replace(max_relative_error=None, all_equal=False)
 
@@ -130,8 +134,7 @@ class Tolerance:
 
     def hint(self, old: set[DType], new: set[DType]) -> str:
         """Which option a pass needs if it brings in narrower dtypes on purpose."""
-        is_lossy = self.precision is not None or self.min_sqnr is not None
-        return "" if is_lossy else narrowing_hint(old, new)
+        return "" if self.is_lossy else narrowing_hint(old, new)
 
     def keywords(self) -> dict[str, str]:
         """As the source of the keywords of a check."""
