@@ -274,6 +274,11 @@ def test_one_result_runs_at_several_sizes():
     assert "x:0=1, z:0=2" in fault.headline
 
 
+def test_neighbours_leave_sizes_unnamed():
+    found = checked(model(EXPAND.replace("#", "2")), drops_expand, neighbours=60)
+    assert any("unnamed" in fault.headline for fault in found.faults)
+
+
 def fixes_the_batch(proto):
     proto.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 4
     return proto

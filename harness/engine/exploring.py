@@ -16,6 +16,7 @@ from opgauge.compiler.runtime import Target
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.engine.findings import NO_VERDICT, Failure, blamed
 from opgauge.harness.engine.passes import Passes, PassRun
+from opgauge.harness.engine.stages import Foreign
 from opgauge.harness.engine.subject import RefusedData
 from opgauge.harness.oracle.pointwise import RECIPROCALS
 from opgauge.harness.programs.edits import Edit
@@ -31,6 +32,9 @@ COMPILED_SHARE = 10
 CREDIT = 6000
 # How many failures are cut down to the edits that they need, for each 200 of the budget.
 MAX_UNTANGLED = 10
+# The share of neighbours that also run at the other sizes that the author left open.
+RESIZED_SHARE = 0.1
+HEAVY = 100_000  # a seed with more `load` gets fewer neighbours, and less data
 
 Tally = dict[str, dict[str, int]]
 Worth = Callable[[PassRun, str, Sequence[Array], Sequence[Array]], bool]
@@ -96,8 +100,8 @@ class Explorer:
                 self._vary_values(seed, search)
         if self.first.only_kernels:
             budget = self.compiles
-        elif (most := max(map(load, seeds))) > 100_000:
-            budget = min(budget, max(20, budget * 100_000 // most))
+        elif (most := max(map(load, seeds))) > HEAVY:
+            budget = min(budget, max(20, budget * HEAVY // most))
         ran = 0
         for neighbour in islice(search, 4 * budget):
             with surviving(self.mishaps):
@@ -146,7 +150,7 @@ class Explorer:
         if (run := self._run(graph)) is None:
             return
         search.hear(run.feedback)
-        for dataset in self.data.thorough(graph):
+        for dataset in (self.data.quick if load(graph) > HEAVY else self.data.thorough)(graph):
             found = self._first_failure(graph, run, iter([dataset]))
             self._count("values", run, found)
             self.failures += [found] if found else []
@@ -238,4 +242,22 @@ class Explorer:
                 break
             if run.fault:
                 break
-        return note
+        return self._at_other_sizes(run) or note
+
+    def _at_other_sizes(self, run: PassRun) -> Failure | None:
+        """The one result must be right at every size that its model leaves open.
+
+        That costs several runs, so it is done where an edit has changed what the model declares,
+        and on a few of the other neighbours.
+        """
+        is_new = run.before.attrs.keys() - self.first.before.attrs.keys()
+        if not isinstance(run.result, Foreign) or run.fault or self.subject.base:
+            return None
+        if not is_new and self.rng.random() > RESIZED_SHARE:
+            return None
+        for graph in run.result.bridge.resized(run.before):
+            data = islice(self.data.quick(graph), 1)
+            if (found := self._first_failure(graph, run.at(graph), data)) and not found.note:
+                sizes = ", ".join(f"%{graph.names[x]}: {x.type}" for x in graph.inputs)
+                return replace(found, edits=(Edit("values", f"it runs on {sizes}"),))
+        return None

@@ -38,7 +38,7 @@ from opgauge.harness.outside.original import (
 from opgauge.harness.programs.edits import Edit
 from opgauge.harness.programs.excerpts import scaled_down
 from opgauge.harness.programs.feeds import complete_feeds
-from opgauge.harness.programs.search import elements
+from opgauge.harness.programs.neighbours import elements
 from opgauge.harness.programs.settings import refitted
 
 # An excerpt with more elements than the first gets less of the budget, and past the second, none.

@@ -57,7 +57,8 @@ def settings_of(draft: Draft, step: Step) -> Iterator[Setting]:
         elif position in step.static and (source := draft.producers.get(operand)):
             array = source.attrs["value"] if source.op == "constant" else None
             if array is not None and array.ndim <= 1:
-                value = tuple(array.tolist()) if array.ndim else array.item()
+                is_list = array.ndim or step.static[position].name == "shape"
+                value = tuple(array.ravel().tolist()) if is_list else array.item()
                 yield Setting(step, position, step.static[position], value)
 
 

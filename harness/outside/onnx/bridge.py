@@ -148,7 +148,7 @@ class OnnxBridge(Bridge[ModelProto]):
         return program if isinstance(program, UserModel) else None
 
     def resized(self, graph: Graph) -> Iterator[Graph]:
-        if not graph.attrs.get("symbolic"):
+        if not graph.attrs.get("symbolic") or sizes.source_of(graph) is not None:
             return
         model, bound = (
             self.export(graph),

@@ -35,7 +35,7 @@ from opgauge.harness.outside.original import (
     Sized,
 )
 from opgauge.harness.programs.excerpts import MAX_OPS
-from opgauge.harness.programs.search import elements
+from opgauge.harness.programs.neighbours import elements
 
 # The oracle judges a model with up to this many elements, in weights and values.
 MAX_ELEMENTS = 2**20

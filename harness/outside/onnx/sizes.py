@@ -11,7 +11,7 @@ from opgauge.errors import OpgaugeError
 from opgauge.harness.outside.onnx.comparing import honours
 from opgauge.harness.outside.onnx.inputs import Inputs, Sizes
 from opgauge.harness.outside.original import Sized
-from opgauge.harness.programs.search import elements
+from opgauge.harness.programs.neighbours import elements
 
 MAX_ALONE, MAX_ELEMENTS = 4, 100_000
 # By the identity of a graph, the model that it was read from.
