@@ -93,6 +93,8 @@ def number(dice: Dice, old: Any, shapes: Shapes = ()) -> float:
     )
     new: float = dice.either(*(close if dice.is_close else (*close, *ways)))
     whole = abs(new) < 2**64 and new == int(new) and repr(new) != "-0.0"
+    if isinstance(old, int) and not (whole or dice.is_close) and dice.chance(0.4):
+        return number(dice, old)  # what takes an int often takes nothing else
     return int(new) if whole and not isinstance(old, float) else float(new)
 
 

@@ -62,6 +62,16 @@ def _with_indices_in_range(attempt: Attempt) -> Attempt:
     return attempt if draft is attempt.draft else draft.attempt()
 
 
+def indexed_size(draft: Draft, name: str) -> int | None:
+    """If a value is read as positions, the size of the axis that they are in, or of the least."""
+    for step in draft.work:
+        roles = {x: role for role, x in zip(step.definition.operands, step.operands)}
+        if roles.get(name) in INDEX_OPERANDS and (shape := operand_shapes(draft, step)[0]):
+            axis = step.attrs.get("axis")
+            return shape[axis % len(shape)] if isinstance(axis, int) else min(shape)
+    return None
+
+
 def all_sizes(draft: Draft) -> list[int]:
     """The distinct sizes that can be chosen freely, last axes first."""
     shapes = [leaf_type(draft, name).shape for name in draft.leaves]

@@ -238,7 +238,11 @@ class Search:
             edits += [version.edits[-1]] if version and version.is_small else []
             is_number = bool(edits) and edits[-1].kind == "constants"
             last = version if is_number and not last and self.dice.chance(0.35) else None
-        return base.then(Crowd.of(edits), place.key) if edits else None
+        edits = list({edit.description: edit for edit in edits}.values())
+        if len(edits) > 1:
+            return base.then(Crowd.of(edits), place.key)
+        self.fresh[0] = place.key
+        return base.then(next(iter(edits), None), place.key)
 
     def _places(self, base: Neighbour) -> list[tuple[Place, float]]:
         """With their shares. A kind with many places gets more in all, and less for each."""

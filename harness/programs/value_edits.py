@@ -15,7 +15,7 @@ from opgauge.compiler.ops.attrs import REQUIRED
 from opgauge.compiler.ops.candidates import Dice, replaced
 from opgauge.harness.programs.draft import Draft
 from opgauge.harness.programs.edits import Edit, Place, Redraw, Retype
-from opgauge.harness.programs.repair import all_sizes
+from opgauge.harness.programs.repair import all_sizes, indexed_size
 from opgauge.harness.programs.settings import (
     LEFT_OUT,
     Setting,
@@ -81,7 +81,7 @@ def _redraw(name: str, key: str | int, draft: Draft, dice: Dice) -> Edit | None:
         return None
     if dice.chance(0.4):
         alike = [x for x in settings(draft, setting.kind.name) if exact_key(x.value) == old]
-        is_common = setting.value is None or setting.kind.choices
+        is_common = setting.value is None or setting.kind.choices or dice.chance(0.5)
         group = [x for x in alike if x.key == key] if is_common else alike
     what = f"{setting} {'and its equal copies are' if len(group) > 1 else 'is'} {show(value)}"
     values = tuple((x.step.name, x.key, value) for x in group)
@@ -91,7 +91,10 @@ def _redraw(name: str, key: str | int, draft: Draft, dice: Dice) -> Edit | None:
 def _candidate(setting: Setting, draft: Draft, dice: Dice) -> Any:
     step, key, kind, old = setting
     if isinstance(old, np.ndarray):
-        return other_array(dice, old)
+        new, size = other_array(dice, old), indexed_size(draft, step.name)
+        if size and old.dtype.kind == "i":  # an index out of range leaves nothing to compare
+            return np.asarray((new.astype(np.int64) + size) % (2 * size) - size).astype(old.dtype)
+        return new
     if isinstance(key, str):
         optional = any(x.name == key and x.default is not REQUIRED for x in step.definition.attrs)
     else:
@@ -230,7 +233,9 @@ def _literal_type(old: Setting, draft: Draft, dice: Dice) -> Edit | None:
 
 def _one_size(draft: Draft, dice: Dice) -> Edit | None:
     old = dice.deal(all_sizes(draft) or [1])
-    return _resize(old, candidates.size(dice, old))
+    others = sorted({n for kind in draft.types.values() for n in kind.shape} - {old})
+    is_shared = others and dice.chance(0.25)
+    return _resize(old, dice.deal(others) if is_shared else candidates.size(dice, old))
 
 
 def _known_size(draft: Draft, dice: Dice) -> Edit | None:
