@@ -88,7 +88,7 @@ def measured(*words):
                 tree = [top, *top.children(recursive=True)]
                 peak = max(peak, sum(each.memory_full_info().pss for each in tree))
                 seconds = max(seconds, sum(sum(each.cpu_times()[:4]) for each in tree))
-            time.sleep(0.25)
+            time.sleep(0.5)
         output.seek(0)
         return child.returncode, output.read(), seconds, peak / 2**30
 

@@ -20,10 +20,11 @@ from opgauge.compiler.runtime import Target
 from opgauge.errors import OpgaugeError, UnsupportedError, VerifyError
 from opgauge.harness.arguments import explicit_tolerance
 from opgauge.harness.context import current_case
+from opgauge.harness.engine.applying import fault_of
 from opgauge.harness.engine.expected_effects import Effects
 from opgauge.harness.engine.exploring import Explorer
 from opgauge.harness.engine.findings import Failure, Finding
-from opgauge.harness.engine.passes import Passes, PassRun, fault_of
+from opgauge.harness.engine.passes import Passes, PassRun
 from opgauge.harness.engine.subject import DOES_NOT_RUN, WRONG_VALUES, Blame, Fault, Run
 from opgauge.harness.engine.surveys import Survey, Voice
 from opgauge.harness.oracle import Inconclusive

@@ -2,33 +2,28 @@
 
 from __future__ import annotations
 
-import traceback
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from opgauge.compiler.ir import Array, Graph, TensorType, Value
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate_values
-from opgauge.compiler.passes import Pass, apply_passes
+from opgauge.compiler.passes import Pass
 from opgauge.compiler.patterns import recording
 from opgauge.compiler.runtime import Target
 from opgauge.errors import (
-    PassCrash,
-    PassError,
-    PassHang,
-    TypeChange,
     UnsupportedError,
     VerifyError,
 )
 from opgauge.harness.engine import contract, subject
+from opgauge.harness.engine.applying import advanced, fault_of
 from opgauge.harness.engine.stages import Foreign, Native, Stage
 from opgauge.harness.engine.subject import (
     Blame,
@@ -40,12 +35,12 @@ from opgauge.harness.engine.subject import (
     Subject,
     Tolerance,
 )
-from opgauge.harness.isolation.cpu_limit import VARIABLE, OutOfTime, allowed_seconds, within
+from opgauge.harness.isolation.cpu_limit import OutOfTime
 from opgauge.harness.oracle import Expectation, Inconclusive, Verdict
 from opgauge.harness.outside.bridge import Bridge, Evidence, ForeignPass
 from opgauge.harness.outside.original import Original
 from opgauge.harness.pass_sources import spelling
-from opgauge.harness.programs.feedback import Watcher, collected, collecting, is_installed
+from opgauge.harness.programs.feedback import collecting
 
 # The rewrites that the passes may make in all. A rule may push each op through all the others.
 MAX_FIRINGS = 2500
@@ -137,7 +132,7 @@ class Passes(Subject):
     def after_base(self, graph: Graph, *, check: bool = False) -> Graph:
         stage: Stage = Native(graph)
         for item in (*self.base, *getattr(self.tested[0], "dialect", ())):
-            stage = _advanced(stage, item, check)
+            stage = advanced(stage, item, check)
         return stage.graph
 
     def prepared(self, graph: Graph) -> Graph | None:
@@ -158,7 +153,7 @@ class Passes(Subject):
             try:
                 for item in self.tested:
                     if not self._spares(item, stage):
-                        last, stage = stage, _advanced(stage, item, True)
+                        last, stage = stage, advanced(stage, item, True)
                         foreign += (
                             [item] if isinstance(item, ForeignPass) and stage is not last else []
                         )
@@ -386,55 +381,3 @@ class Passes(Subject):
             actual = run(*feeds)
         passes = () if isinstance(run, PassRun) and run.is_baseline else self.foreign
         return self.bridge.reproducer(Evidence(passes, run.before, feeds, expected, actual), folder)
-
-
-def _advanced(stage: Stage, item: Pass, check: bool) -> Stage:
-    """The program after one more pass. If that did nothing, it stays in the form that it had."""
-    if not isinstance(item, ForeignPass):
-        graph = stage.graph
-        item = item if collected() is None else _watched(item)
-        with within(allowed_seconds(len(graph.nodes))):
-            after = apply_passes(graph, [item], check=check)
-        stays = isinstance(stage, Foreign) and not contract.differ(graph, after)
-        return stage if stays else Native(after)
-    bridge = item.bridge
-    if isinstance(stage, Foreign) and stage.bridge == bridge:
-        source, model = stage.source, stage.model
-    else:
-        source, model = stage.graph, bridge.export(stage.graph)
-    key = bridge.key(model)
-    runner = bridge.load(model := item.apply(model), source)
-    return stage if bridge.key(model) == key else Foreign(bridge, model, source, runner)
-
-
-_WATCHED: WeakKeyDictionary[Pass, Pass] = WeakKeyDictionary()
-
-
-def _watched(item: Pass) -> Pass:
-    if item not in _WATCHED:
-        watcher = (
-            Watcher(rule.function for rule in item.rules)
-            if item.rules
-            else Watcher([item.transform])
-        )
-        _WATCHED[item] = replace(item, transform=partial(watcher.call, item.transform))
-    return _WATCHED[item]
-
-
-def fault_of(error: BaseException, rule: str | None, graph: Graph) -> Fault:
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [x for x in frames if not is_installed(x.filename)] or frames
-    place = f"\n  at {own[-1].filename}:{own[-1].lineno}, in {own[-1].name}"
-    if isinstance(error, OutOfTime):
-        seconds = allowed_seconds(len(graph.nodes))
-        problem = f"it still ran after {seconds:g} s of CPU time; {VARIABLE} sets the limit"
-        return Fault(subject.TOO_SLOW, problem + place, rule)
-    kinds = (
-        (PassHang, subject.TOO_SLOW),
-        (PassCrash, subject.CRASH),
-        (TypeChange, subject.WRONG_TYPE),
-    )
-    for known, kind in (*kinds, (PassError | VerifyError, subject.INVALID)):
-        if isinstance(error, known):
-            return Fault(kind, str(error), rule)
-    return Fault(subject.CRASH, f"{type(error).__name__}: {error}{place}", rule)
