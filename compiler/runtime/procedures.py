@@ -6,6 +6,7 @@ signal handlers and other threads have their turn.
 
 import ctypes
 import enum
+import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from opgauge.compiler.runtime.pool import c_api
 
 _SIGNATURE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ALIGNMENT = 64
+_LOOK_SECONDS = 0.002  # how often `may_go_on` is asked, which costs far more than a pause
 # Longer code is mostly sweeps, which LLVM's slower passes do not improve.
 _MANY_LINES = 1500
 
@@ -91,7 +93,7 @@ class Run:
         self._requests, self._may_go_on = requests, may_go_on
         self._buffers: dict[int, Array] = {}
         self.built: dict[Any, Any] = {}
-        self.pauses = 0
+        self.pauses, self._next_look = 0, time.monotonic() + _LOOK_SECONDS
         self.is_over = False
 
     def __getitem__(self, word: Word) -> int:
@@ -101,6 +103,9 @@ class Run:
         request = self[Word.REQUEST]
         if request == Request.PAUSE:
             self.pauses += 1
+            if time.monotonic() < self._next_look:
+                return True
+            self._next_look = time.monotonic() + _LOOK_SECONDS
             return self._may_go_on()
         if request == Request.GROW:
             return self._grow(self[Word.FIRST], self[Word.SECOND])

@@ -53,7 +53,7 @@ from opgauge.compiler.tracer.state.function_graph import FunctionGraph
 from opgauge.compiler.tracer.state.variables import ConstantVariable, Variable
 
 # Signals are looked at after this much work. A unit is an instruction or an element.
-FUEL = 3_000_000
+FUEL = 500_000
 # From this size on, a graph's kernels, which are fused and use every core, do better.
 LARGE = 2**15
 MAX_WRONG_LINES = 2
@@ -238,9 +238,9 @@ class Context:
             self.ask(Request.PAUSE, refusal=Reason.LEFT)
             self.code.spend(-total)
 
-    def work_on(self, shape: Sequence[Expr]) -> None:
+    def work_on(self, shape: Sequence[Expr], cost: int = 1) -> None:
         """Comes before each operation on arrays."""
-        size, self.sweeps = size_of(shape), self.sweeps + 1
+        size, self.sweeps = times(size_of(shape), integer(cost)), self.sweeps + 1
         if (now := self.inputs.evaluate(size)) is not None:
             if now > LARGE:
                 raise Refused("its arrays are large", is_large=True)

@@ -41,6 +41,8 @@ _SHORT_POWERS: dict[Any, np.ufunc] = {
     (float, 0.5): np.sqrt,
     (int, -1): np.reciprocal,
 }
+# Of an element of `sin` or the like, beside a sum. A graph's own formulas are far quicker.
+_COST_IN_NUMPY = 128
 _CALL_INFO = b"numpy_1.24_ufunc_call_info"
 _capsule_contents = c_api(
     "PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
@@ -196,7 +198,7 @@ def _of_arrays(cx: Context, ufunc: np.ufunc, operands: Sequence[Any], out: Any) 
     given = [
         _as_given(cx, x, y, shape) if isinstance(y, Lazy) else y for x, y in zip(operands, args)
     ]
-    cx.work_on(shape)
+    cx.work_on(shape, _COST_IN_NUMPY if dtypes[0].kind == "f" else 1)
     fits = isinstance(out, Array) and (out.dtype, len(out.axes), len(shape)) == (dtype, 1, 1)
     if fits and all(
         arrays.is_undisturbed(cx, x, out) is TRUE for x in given if isinstance(x, Array)
