@@ -159,3 +159,45 @@ def sieve(limit):
             for multiple in range(p * p, limit, p):
                 is_prime[multiple] = False
     return count
+
+
+@program(lambda rng, n: (vector(rng, n, 600), vector(rng, n, 600)))
+def time_warping(a, b):
+    cost = np.full((len(a) + 1, len(b) + 1), np.inf)
+    cost[0, 0] = 0.0
+    for i in range(1, len(a) + 1):
+        for j in range(1, len(b) + 1):
+            step = min(cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1])
+            cost[i, j] = abs(a[i - 1] - b[j - 1]) + step
+    return cost[-1, -1]
+
+
+@program(lambda rng, n: (rng.choice([-1, 1], (64, 64)), rng.random((int(40 * n), 64, 64)), 0.4))
+def ising(spins, draws, beta):
+    n = len(spins)
+    for sweep in range(len(draws)):
+        for i in range(n):
+            for j in range(n):
+                field = spins[i - 1, j] + spins[(i + 1) % n, j]
+                field += spins[i, j - 1] + spins[i, (j + 1) % n]
+                change = 2 * spins[i, j] * field
+                if change <= 0 or draws[sweep, i, j] < math.exp(-beta * change):
+                    spins[i, j] = -spins[i, j]
+    return spins.sum()
+
+
+@program(lambda rng, n: (rng.integers(int(50_000 * n), size=(int(60_000 * n), 2)), int(50_000 * n)))
+def components(edges, count):
+    parent = np.arange(count)
+    for e in range(len(edges)):
+        a, b = edges[e, 0], edges[e, 1]
+        while parent[a] != a:
+            parent[a] = parent[parent[a]]
+            a = parent[a]
+        while parent[b] != b:
+            parent[b] = parent[parent[b]]
+            b = parent[b]
+        if a != b:
+            parent[max(a, b)] = min(a, b)
+            count -= 1
+    return count

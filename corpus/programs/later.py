@@ -1,4 +1,4 @@
-"""Programs that were written after the compiler was tuned, and that it has not been tuned to."""
+"""Programs that were written after the compiler was tuned. Once one is tuned to, it moves."""
 
 import math
 
@@ -7,127 +7,115 @@ import numpy as np
 from corpus.programs.registry import grid, program, vector
 
 
-@program(lambda rng, n: (vector(rng, n, 600), vector(rng, n, 600)))
-def time_warping(a, b):
-    cost = np.full((len(a) + 1, len(b) + 1), np.inf)
-    cost[0, 0] = 0.0
-    for i in range(1, len(a) + 1):
-        for j in range(1, len(b) + 1):
-            step = min(cost[i - 1, j], cost[i, j - 1], cost[i - 1, j - 1])
-            cost[i, j] = abs(a[i - 1] - b[j - 1]) + step
-    return cost[-1, -1]
+@program(lambda rng, n: tuple(rng.integers(4, size=(2, int(500 * n)))))
+def local_alignment(a, b):
+    previous, current = np.zeros(len(b) + 1, np.int64), np.zeros(len(b) + 1, np.int64)
+    best = 0
+    for i in range(len(a)):
+        for j in range(len(b)):
+            diagonal = previous[j] + (2 if a[i] == b[j] else -1)
+            current[j + 1] = max(0, diagonal, previous[j + 1] - 1, current[j] - 1)
+            best = max(best, current[j + 1])
+        previous, current = current, previous
+    return best
 
 
-@program(lambda rng, n: (grid(rng, n, 30), rng.normal(size=(int(1000 * n), int(30 * n)))))
-def viterbi(moves, evidence):
-    score = evidence[0].copy()
-    back = np.zeros(evidence.shape, np.int64)
-    for t in range(1, len(evidence)):
-        following = np.empty_like(score)
-        for state in range(len(score)):
-            reached = score + moves[:, state]
-            back[t, state] = np.argmax(reached)
-            following[state] = reached[back[t, state]] + evidence[t, state]
-        score = following
-    return score, back
+@program(lambda rng, n: (vector(rng, n, 200_000), vector(rng, n, 200_000), 256))
+def deposit(positions, charges, cells):
+    density = np.zeros(cells)
+    for p in range(len(positions)):
+        x = positions[p] * cells
+        left = math.floor(x)
+        density[left] += charges[p] * (left + 1 - x)
+        density[(left + 1) % cells] += charges[p] * (x - left)
+    return density
 
 
-@program(lambda rng, n: (grid(rng, n, 150),))
-def householder(a):
-    for k in range(a.shape[1] - 1):
-        v = a[k:, k].copy()
-        v[0] += math.copysign(np.linalg.norm(v), v[0])
-        v /= np.linalg.norm(v)
-        a[k:, k:] -= 2 * np.outer(v, np.sum(a[k:, k:] * v[:, None], axis=0))
+@program(lambda rng, n: (np.exp(1j * np.arange(2 ** int(14 * n))),))
+def butterflies(x):
+    half = 1
+    while half < len(x):
+        turn = np.exp(-1j * math.pi / half)
+        for start in range(0, len(x), 2 * half):
+            w = 1 + 0j
+            for k in range(start, start + half):
+                odd = w * x[k + half]
+                x[k + half] = x[k] - odd
+                x[k] += odd
+                w *= turn
+        half *= 2
+    return x
+
+
+@program(lambda rng, n: (grid(rng, n, 60), 3))
+def jacobi_rotations(a, sweeps):
+    for _ in range(sweeps):
+        for p in range(len(a) - 1):
+            for q in range(p + 1, len(a)):
+                across = np.sum(a[p] * a[q])
+                angle = 0.5 * math.atan2(2 * across, np.sum(a[p] ** 2) - np.sum(a[q] ** 2))
+                c, s = math.cos(angle), math.sin(angle)
+                first = c * a[p] + s * a[q]
+                a[q] = c * a[q] - s * a[p]
+                a[p] = first
     return a
 
 
-@program(lambda rng, n: (rng.normal(size=(int(500 * n), 60)), vector(rng, n**0.5, 600), 30))
-def lasso(x, y, rounds):
-    weights, rest = np.zeros(x.shape[1]), y[: len(x)].copy()
-    for _ in range(rounds):
-        for j in range(x.shape[1]):
-            rest += weights[j] * x[:, j]
-            pull = np.sum(x[:, j] * rest)
-            weights[j] = np.sign(pull) * max(abs(pull) - 5.0, 0.0) / np.sum(x[:, j] ** 2)
-            rest -= weights[j] * x[:, j]
-    return weights
+@program(lambda rng, n: (grid(rng, n, 150) + 150 * np.eye(int(150 * n)),))
+def triangular_inverse(lower):
+    inverse = np.zeros_like(lower)
+    for j in range(len(lower)):
+        inverse[j, j] = 1 / lower[j, j]
+        for i in range(j + 1, len(lower)):
+            inverse[i, j] = -np.dot(lower[i, j:i], inverse[j:i, j]) / lower[i, i]
+    return inverse
 
 
-@program(lambda rng, n: (rng.choice([-1, 1], (64, 64)), rng.random((int(40 * n), 64, 64)), 0.4))
-def ising(spins, draws, beta):
-    n = len(spins)
-    for sweep in range(len(draws)):
-        for i in range(n):
-            for j in range(n):
-                field = spins[i - 1, j] + spins[(i + 1) % n, j]
-                field += spins[i, j - 1] + spins[i, (j + 1) % n]
-                change = 2 * spins[i, j] * field
-                if change <= 0 or draws[sweep, i, j] < math.exp(-beta * change):
-                    spins[i, j] = -spins[i, j]
-    return spins.sum()
+@program(lambda rng, n: (grid(rng, n, 20) / 20, rng.random((int(5000 * n), int(20 * n)))))
+def forward_algorithm(moves, likelihoods):
+    belief, total = np.ones(len(moves)) / len(moves), 0.0
+    for t in range(len(likelihoods)):
+        belief = (belief @ moves) * likelihoods[t]
+        scale = belief.sum()
+        belief /= scale
+        total += math.log(scale)
+    return total
 
 
-@program(lambda rng, n: (grid(rng, n, 700),))
-def dijkstra(lengths):
-    n = len(lengths)
-    distance, is_open = np.full(n, np.inf), np.ones(n, np.bool_)
-    distance[0] = 0.0
-    for _ in range(n):
-        nearest = np.argmin(np.where(is_open, distance, np.inf))
-        is_open[nearest] = False
-        distance = np.minimum(distance, distance[nearest] + lengths[nearest])
-    return distance
+@program(lambda rng, n: (*rng.normal(size=(2, int(20_000 * n))), 32))
+def adaptive_filter(x, wanted, taps):
+    weights, errors = np.zeros(taps), np.zeros(len(x))
+    for t in range(taps, len(x)):
+        window = x[t - taps : t]
+        errors[t] = wanted[t] - weights @ window
+        weights += 0.01 * errors[t] * window
+    return errors
 
 
-def pendulum(state):
-    return np.array([state[1], -0.1 * state[1] - math.sin(state[0])])
-
-
-@program(lambda rng, n: (np.array([2.0, 0.0]), 0.01, int(5000 * n)))
-def swing(state, dt, steps):
-    for _ in range(steps):
-        k1 = pendulum(state)
-        k2 = pendulum(state + 0.5 * dt * k1)
-        k3 = pendulum(state + 0.5 * dt * k2)
-        k4 = pendulum(state + dt * k3)
-        state = state + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
-    return state
-
-
-@program(lambda rng, n: (int(3000 * n), 100.0, 105.0, 0.2))
-def american_put(steps, spot, strike, sigma):
-    up = math.exp(sigma / math.sqrt(steps))
-    chance, discount = (1 - 1 / up) / (up - 1 / up), math.exp(-0.02 / steps)
-    prices = spot * up ** np.arange(-steps, steps + 1, 2.0)
-    values = np.maximum(strike - prices, 0.0)
-    for k in range(steps, 0, -1):
-        prices[:k] *= up
-        held = discount * (chance * values[1 : k + 1] + (1 - chance) * values[:k])
-        values[:k] = np.maximum(held, strike - prices[:k])
+@program(lambda rng, n: (np.linspace(-1, 1, int(1200 * n)), vector(rng, n**0.5, 1200), 0.3))
+def neville(nodes, values, x):
+    n = min(len(nodes), len(values))
+    for k in range(1, n):
+        low, high = nodes[: n - k], nodes[k:n]
+        values[: n - k] = ((x - high) * values[: n - k] + (low - x) * values[1 : n - k + 1]) / 2
     return values[0]
 
 
-@program(lambda rng, n: (rng.integers(int(50_000 * n), size=(int(60_000 * n), 2)), int(50_000 * n)))
-def components(edges, count):
-    parent = np.arange(count)
-    for e in range(len(edges)):
-        a, b = edges[e, 0], edges[e, 1]
-        while parent[a] != a:
-            parent[a] = parent[parent[a]]
-            a = parent[a]
-        while parent[b] != b:
-            parent[b] = parent[parent[b]]
-            b = parent[b]
-        if a != b:
-            parent[max(a, b)] = min(a, b)
-            count -= 1
-    return count
+@program(lambda rng, n: (rng.random((int(5000 * n), 16)), rng.random((12, 16))))
+def online_clusters(points, centres):
+    counts = np.ones(len(centres))
+    for point in points:
+        nearest = np.argmin(((centres - point) ** 2).sum(axis=1))
+        counts[nearest] += 1
+        centres[nearest] += (point - centres[nearest]) / counts[nearest]
+    return centres
 
 
-@program(lambda rng, n: (rng.normal(size=int(20_000 * n)), int(300 * n)))
-def autoregression(x, lags):
-    covariances = np.empty(lags)
-    for lag in range(lags):
-        covariances[lag] = np.mean((x[lag:] - x.mean()) * (x[: len(x) - lag] - x.mean()))
-    return covariances / covariances[0]
+@program(lambda rng, n: (vector(rng, n, 1500),))
+def insertion_sort(x):
+    for i in range(1, len(x)):
+        value, j = x[i], i
+        while j > 0 and x[j - 1] > value:
+            x[j] = x[j - 1]
+            j -= 1
+        x[j] = value

@@ -192,6 +192,9 @@ class Sweeper:
                 elif term.op == "const":
                     values[term] = constant(term.data, term.dtype)
                 else:
+                    if lanes and LANE in term.args:
+                        each = self.out.binary("add", at, integers(range(lanes), "i64"))
+                        args = [each if x is LANE else y for x, y in zip(term.args, args)]
                     values[term] = emit_scalar(self.out, term, args)
         return [values[root] for root in roots]
 

@@ -57,6 +57,7 @@ FUEL = 500_000
 # From this size on, a graph's kernels, which are fused and use every core, do better.
 LARGE = 2**15
 MAX_WRONG_LINES = 2
+_NEAR = 1024
 
 Line = tuple[CodeType, int]
 # Takes a reduction, its arguments and keywords, and an array that holds its result.
@@ -180,14 +181,19 @@ class Context:
 
     def position(self, index: Expr, size: Expr) -> Expr:
         """An index as Python takes it."""
-        if bounds(index)[1] < 0:
+        low, high = bounds(index)
+        wrapped = select(index < 0, index + size, index) if low < 0 else index
+        # As in `a[i - 1]`, with `i` from 0. That may well be meant to wrap around.
+        is_near_zero = -_NEAR < low < 0
+        if high < 0:
             index = plus(index, size)
-        elif self._holds_throughout(index, size):
+        elif is_near_zero and self.counted and set_in(index) < self.counted.counter.block:
+            index = wrapped
+        if self._holds_throughout(index, size):
             return index
-        elif bounds(index)[0] < 0:
-            if self.assume(below(index, size)):
-                return index
-            index = select(index < 0, index + size, index)
+        if low < 0 <= high and not is_near_zero and self.assume(below(index, size)):
+            return index
+        index = index if high < 0 else wrapped
         self.require(below(index, size))
         return index
 
@@ -205,7 +211,7 @@ class Context:
             return False
         may_wrap = bounds(index) == WORD and known(minus(second, first)) not in (-1, 0, 1)
         ends = below(first, size), below(last, size)
-        if may_wrap or FALSE in ends:
+        if may_wrap or FALSE in ends or (self.inputs.evaluate(first) or 0) < 0:
             return False
         with code.at(loop.before):
             for end in ends:

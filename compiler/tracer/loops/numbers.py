@@ -164,10 +164,10 @@ def float_power(x: Expr, y: Expr) -> Expr:
     """The C library's `pow`, which for about one `x` in a thousand is not `x * x` when `y` is 2."""
     if not _POW_IS_CLOSE or x.dtype != F64 or y is not const(2, F64):
         return call("pow", x, y)
-    # In this range it errs by under 0.515 units, so it gives `x * x` unless that is nearly a tie.
+    # In this range it errs by under 0.513 units, so it gives `x * x` unless that is nearly a tie.
     square = x * x
-    is_clear = (square + prim("fma", x, x, -square) * 1.04).eq(square)
-    is_safe = is_clear & (square < 2.0**128) & ((square > 2.0**-128) | x.eq(0))
+    is_clear = (square + prim("fma", x, x, -square) * 1.028).eq(square)
+    is_safe = is_clear & (square < 2.0**64) & ((square > 2.0**-64) | x.eq(0))
     return rarely(~is_safe, "pow", (x, y), square)
 
 

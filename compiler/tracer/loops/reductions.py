@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from opgauge.compiler.ir.types import BOOL, F32, F64, I64, DType
 from opgauge.compiler.loops.arithmetic import DOT, MAX, MIN, PRODUCT, SUM, Combiner, isnan
 from opgauge.compiler.loops.complexes import convert, product
-from opgauge.compiler.loops.control import ONE, ZERO
+from opgauge.compiler.loops.control import ONE
 from opgauge.compiler.loops.expr import TRUE, Expr, select
 from opgauge.compiler.loops.integers import at_most, equal, integer
 from opgauge.compiler.tracer.loops import arrays, ufuncs, views
@@ -110,19 +110,18 @@ def _norm(cx: Context, x: Variable) -> Variable:
     return ufuncs.apply(cx, np.sqrt, arrays.folded(cx, squares, range(len(squares.shape)), DOT))
 
 
-def _position(beats: Callable[[Expr, Expr], Expr], cx: Context, a: Variable) -> Variable:
+def _position(extreme: Combiner, cx: Context, a: Variable) -> Variable:
     """Of the first NaN, or else of the first extreme."""
-    x, code = in_memory(cx, a), cx.code
-    if len(x.axes) > 1 or x.dtype.kind == "c":
-        raise GraphBreak("the position of an extreme in a matrix, or of complex numbers")
+    if len((x := elements(a)).shape) > 1:
+        raise GraphBreak("the position of an extreme in a matrix")
     _check_not_empty(cx, x, [0])
-    cx.work_on(x.shape)
-    best: list[Expr] = [code.read(x.place([ZERO])), ZERO]
-    with code.repeat(x.shape[0], best) as n:
-        wins = beats(value := code.read(x.place([n])), best[0])
-        wins |= isnan(value) & ~isnan(best[0])
-        best[:] = select(wins, value, best[0]), select(wins, n, best[1])
-    return number(np.int64, best[1])
+    found: Any = arrays.folded(cx, x, [0], extreme)
+
+    def candidate(index: Sequence[Expr]) -> Expr:
+        value = x.at(index)
+        return select(value.eq(found.options[0].value) | isnan(value), index[0], x.shape[0])
+
+    return arrays.folded(cx, Lazy(I64, x.shape, candidate, x.reads), [0], MIN)
 
 
 def _terms(cx: Context, x: Elements, y: Elements) -> Elements:
@@ -201,8 +200,8 @@ _EXACT = {np.max: MAX, np.amax: MAX, np.min: MIN, np.amin: MIN, np.any: SUM, np.
 FUNCTIONS: dict[Any, Callable[..., Variable]] = {
     **{function: partial(_judged, function, handler) for function, handler in _ROUNDED.items()},
     **{function: partial(_reduced, function, combiner) for function, combiner in _EXACT.items()},
-    np.argmax: partial(_position, Expr.__gt__),
-    np.argmin: partial(_position, Expr.__lt__),
+    np.argmax: partial(_position, MAX),
+    np.argmin: partial(_position, MIN),
     np.outer: partial(outer, np.multiply),
     np.count_nonzero: _count_nonzero,
 }
