@@ -13,6 +13,8 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from benchmarks.onnx_passes import bert
+
 NAN = float("nan")
 LOG_SOFTMAX = "(float[2] x) => (float[2] y) { a = Softmax(x) y = Log(a) }"
 TRANSPOSE_GEMM = (
@@ -93,6 +95,12 @@ MODELS = {
         ),
     ],
     "onnxslim": [
+        (
+            "no-axes",
+            '<ir_version: 6, opset_import: ["" : 11]> g (float[1] x) => (float[1] y)'
+            " { y = Unsqueeze<axes: ints = []>(x) }",
+            1,
+        ),
         (
             "gemm-second-reader",
             "(float[1,1] x) => (float[1,1,1] y, float[1,1] z)"
@@ -178,6 +186,14 @@ MODELS = {
             1,
         ),
     ],
+    "onnxruntime.transformers": [
+        (
+            "norm-over-any-axis",
+            f"""(float[2,2] x) => (float[2,2] y) <float t = {{2}}, {NORM_CONSTANTS}>
+            {{ m = ReduceMean(x, last) d = Sub(x, m) {NORM} y = Add(k, g) }}""".replace("-1", "0"),
+            [[1, 2], [4, 3]],
+        ),
+    ],
     "onnxruntime": [
         (
             "integer-div-mul",
@@ -254,7 +270,8 @@ JAX_CALLS = [
 
 
 def parse(text):
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 18]> g {text}')
+    head = "" if text.startswith("<") else '<ir_version: 10, opset_import: ["" : 18]> g '
+    model = onnx.parser.parse_model(head + text)
     return onnx.shape_inference.infer_shapes(model)
 
 
@@ -275,6 +292,8 @@ def optimise(tool, model):
         with tempfile.TemporaryDirectory() as folder:
             session(model, "ORT_ENABLE_ALL", str(Path(folder, "model.onnx")))
             return onnx.load(Path(folder, "model.onnx"))
+    if tool == "onnxruntime.transformers":
+        return bert(model)
     module, function = {
         "onnxoptimizer": ("onnxoptimizer", "optimize"),
         "onnxsim": ("onnxsim", "simplify"),
@@ -326,7 +345,7 @@ def main():
     groups = [*((tool, optimiser_rows(tool)) for tool in MODELS), ("onnxruntime", kernel_rows())]
     for tool, rows in (*groups, ("jax", jax_rows())):
         try:
-            print(f"\n{tool} {importlib.import_module(tool).__version__}")
+            print(f"\n{tool} {importlib.import_module(tool.partition('.')[0]).__version__}")
         except ImportError:
             print(f"\n{tool} is not installed")
             continue

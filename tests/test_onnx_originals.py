@@ -208,6 +208,7 @@ def test_any_model_that_the_runtime_runs_can_be_checked(name):
     proto = model(OPAQUE[name].replace("@", "<float k = {0.3}> { a = Div(x, k) "), opset=21)
     sound = checked(proto, divisions_to_products)
     assert sound.fired and not sound.findings
+    assert ("Opaque ops: 1" in "".join(sound.verdict)) == (name != "8-bit floats")
     assert checked(proto, lambda x: divisions_to_products(x, lambda _: 1.2)).faults
     check_pass(proto, test_passes=[onnx_pass(lambda x: x)], fires=False)
 

@@ -40,6 +40,7 @@ from opgauge.harness.programs.edits import Edit
 from opgauge.harness.programs.excerpts import scaled_down
 from opgauge.harness.programs.feeds import complete_feeds
 from opgauge.harness.programs.neighbours import elements
+from opgauge.harness.programs.search import surviving
 from opgauge.harness.programs.settings import refitted
 
 # An excerpt with more elements than the first gets less of the budget, and past the second, none.
@@ -139,27 +140,27 @@ class Trial:
         """The excerpts share the budget."""
         if not budget or self.finding or not found.fired:
             return []
-        (excerpts, total), failures, searched = self.excerpts, list[Failure](), list[Excerpt]()
+        failures, searched, mishaps = list[Failure](), list[Excerpt](), list[str]()
+        excerpts, total = list[Excerpt](), 0
+        with surviving(mishaps):
+            excerpts, total = self.excerpts
         rng = np.random.default_rng(current_case().next_seed())
         for number, excerpt in enumerate(excerpts, 1):
-            self.voice.progress(
-                f"searching excerpt {number} of {len(excerpts)}, at {excerpt.where!r}"
-            )
-            graph, given, _ = excerpt.part
-            small = scaled_down(graph, excerpt.effect)
-            if elements(small) > MAX_ELEMENTS:
-                continue
-            explorer = _InExcerpt(self.subject.run(small), target, rng)
-            feeds = _fitted(small, complete_feeds(graph, given, rng))
-            cut = Edit("values", f"it gets only the part at {excerpt.where!r}")
-            share = budget // len(excerpts) * FULL_SHARE // max(elements(small), FULL_SHARE) or 1
-            failures += [
-                replace(x, edits=(cut, *x.edits))
-                for x in found.search(explorer, small, feeds, share)
-            ]
-            if found.was_stopped:
-                break
-            searched += [excerpt] * bool(explorer.tally)
+            (graph, given, _), where = excerpt.part, repr(excerpt.where)
+            self.voice.progress(f"searching excerpt {number} of {len(excerpts)}, at {where}")
+            with surviving(mishaps):
+                if (size := elements(small := scaled_down(graph, excerpt.effect))) > MAX_ELEMENTS:
+                    continue
+                explorer = _InExcerpt(self.subject.run(small), target, rng)
+                feeds = _fitted(small, complete_feeds(graph, given, rng))
+                share = budget // len(excerpts) * FULL_SHARE // max(size, FULL_SHARE) or 1
+                cut = Edit("values", f"it gets only the part at {where}")
+                for failure in found.search(explorer, small, feeds, share):
+                    failures.append(replace(failure, edits=(cut, *failure.edits)))
+                if found.was_stopped:
+                    break
+                searched += [excerpt] * bool(explorer.tally)
+        found.notes += [f"opgauge itself failed on an excerpt: {x}" for x in mishaps[:1]]
         found.say(
             f"  Rewritten places: {total}, of which {sum(x.places for x in searched)} were "
             f"searched, in {len(searched)} excerpt{'s' * (len(searched) != 1)}."

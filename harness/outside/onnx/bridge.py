@@ -46,7 +46,7 @@ def onnx_pass(
 
     Each call is tried in a child process first, so a crash is a failure like any other, and then
     made here, where debuggers and mocks work. `isolated` keeps it to the child. A call that takes
-    over `timeout` seconds is a failure too.
+    over `timeout` seconds, for each 64 MB of the model, is a failure too.
     """
     if not callable(fn):
         raise OpgaugeError(f"onnx_pass takes a function from ModelProto to ModelProto, not {fn!r}")
@@ -68,10 +68,11 @@ class _Checked:
     """Nothing in this process reads what a pass returned before ONNX's checker has passed it."""
 
     def __init__(self, call: Isolated[bytes]) -> None:
-        self.call = call
+        self.call, self.timeout = call, call.sandbox.timeout
 
     def __call__(self, model: ModelProto) -> ModelProto:
         given = serialised(model)
+        self.call.sandbox.timeout = self.timeout * max(1, len(given) // 2**26)
         if (data := self.call(given)) == given:
             return model
         return _valid(data, f"{self.call.name} returned an invalid model", given)

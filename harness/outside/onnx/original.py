@@ -13,6 +13,7 @@ from opgauge.compiler.ir import Graph, TensorType
 from opgauge.compiler.onnx import from_onnx, to_onnx
 from opgauge.compiler.onnx.importer import by_name, symbolic_sizes, symbols_of
 from opgauge.compiler.onnx.wellformed import wellformed
+from opgauge.compiler.ops.onnx.nodes import lacking
 from opgauge.compiler.ops.onnx.scopes import all_nodes
 from opgauge.compiler.ops.onnx.session import Datum, Session
 from opgauge.compiler.ops.reference import Feeds, check_feed
@@ -52,6 +53,9 @@ class UserModel(Original[ModelProto]):
         name: str = "the model",
     ) -> None:
         self.model, self.name = wellformed(model), name
+        for tensor in model.graph.initializer:
+            if tensor.data_location == TensorProto.EXTERNAL:
+                raise OpgaugeError(f"the data of {tensor.name!r} is in another file; load that too")
         infos = {info.name: info for info in model.graph.input}
         given = {k: _checked(infos[k], x) for k, x in by_name(model.graph, inputs).items()}
         self.inputs = Inputs(self.model.graph, given, {})
@@ -123,7 +127,10 @@ class UserModel(Original[ModelProto]):
     ) -> Comparison:
         comparer = Comparer((before, after), self.inputs, leeway, self.rng)
         self.ran = comparer.ran
-        return comparer.compare(progress)
+        found, kinds = comparer.compare(progress), lacking(before.graph.node)
+        count = sum(bool(lacking([node])) for node in before.graph.node)
+        opaque = [f"Opaque ops: {count} ({', '.join(kinds)})."] * bool(kinds)
+        return found._replace(remarks=[*opaque, *found.remarks])
 
     def excerpts(
         self,
