@@ -161,6 +161,15 @@ def test_a_back_end_that_is_always_wrong_is_no_pass_and_no_blame(run, transform)
         quick(SUM, test_passes=[toy_pass(transform, run=run)], neighbours=1)
 
 
+def test_a_back_end_that_goes_wrong_on_a_later_call_is_not_the_passes_fault():
+    def tiring(toy, arrays):
+        toy.calls = getattr(toy, "calls", 0) + 1
+        return [x + (toy.calls == 3) for x in run_toy(toy, arrays)]
+
+    found = survey(SUM, test_passes=[toy_pass(sound, run=tiring)], neighbours=1, reproducers=False)
+    assert [each.note for each in found.findings] == [True]
+
+
 def test_a_pass_may_crash_on_what_its_tool_cannot_run():
     with pytest.raises(Inconclusive, match="fails with no pass too"):
         quick(SUM, test_passes=[toy_pass(lambda toy: 1 / 0, build=lambda toy: 1 / 0)])

@@ -97,3 +97,9 @@ def test_every_target_of_the_scoreboard_can_be_named():
 
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     assert {"cpu", "numba", *project["entry-points"]["opgauge.targets"]} == set(NEEDS)
+
+
+def test_xla_gives_a_subnormal_a_sign_or_none():
+    pytest.importorskip("jax")
+    graph = graph_of(lambda b, x: b.sign(x), ("float64", [4]))
+    check_op(graph, [np.array([5e-324, -5e-324, -0.0, 2])], target="xla", gradients=False)

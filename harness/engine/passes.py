@@ -19,6 +19,7 @@ from opgauge.compiler.passes import Pass
 from opgauge.compiler.patterns import recording
 from opgauge.compiler.runtime import Target
 from opgauge.errors import (
+    OpgaugeError,
     UnsupportedError,
     VerifyError,
 )
@@ -292,6 +293,10 @@ class Passes(Subject):
         if bridge:
             model = bridge.export(run.before)
             stage = Foreign(bridge, model, run.before, bridge.load(model, run.before))
+            # A back end may go wrong only on a later call, so this one gets the same past.
+            for feeds in run.result.calls[:-1] if isinstance(run.result, Foreign) else ():
+                with suppress(OpgaugeError):
+                    stage(*feeds)
         elif self.target is None or run.fault:
             return None
         return PassRun(self, run.before, stage, foreign=run.foreign, is_baseline=True)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -52,6 +52,7 @@ class Foreign:
     model: Any
     source: Graph
     runner: Runner
+    calls: list[Sequence[Array]] = field(default_factory=list)  # if it may remember them
 
     @cached_property
     def graph(self) -> Graph:
@@ -74,6 +75,8 @@ class Foreign:
         return self.bridge.allowances(self.model, self.source)
 
     def __call__(self, *feeds: Array) -> Sequence[Array]:
+        if self.bridge.is_back_end:
+            self.calls.append(feeds)
         return self.runner(*feeds)
 
 

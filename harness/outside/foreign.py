@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import numpy as np
 
@@ -113,7 +114,8 @@ class Tool(Bridge[Module]):
 
     def load(self, model: Module, graph: Graph) -> Runner:
         process = model.steps[-1].after(model.steps[:-1]) if model.steps else self.bare
-        return lambda *feeds: _answer(process, "results", model.source, feeds)
+        ticket = None if model.steps else uuid4()  # a transform has just made its module anew
+        return lambda *feeds: _answer(process, "results", model.source, feeds, ticket)
 
     def read(self, model: Module, graph: Graph) -> Graph:
         if model.steps:
@@ -230,7 +232,8 @@ class _Host:
 
     def __init__(self, calls: Calls, transforms: tuple[Transform, ...]) -> None:
         self.calls, self.transforms = calls, transforms
-        self.source = self.done = self.module = self.built = None
+        self.source = self.module = self.built = None
+        self.done: object = None
 
     def __call__(self, request: str, *args: Any) -> Any:
         return getattr(self, request)(*args)
@@ -253,15 +256,16 @@ class _Host:
     def transform(self, observed: bool) -> Feedback:
         with collecting(observed) as feedback:
             self._apply(partial(self.watcher.call, self.transforms[-1]))
-        self.done = self.source
+        self.done = self.source, None
         return feedback
 
-    def results(self, source: Any, feeds: Sequence[Array]) -> list[Array]:
-        if self.done != source:
+    def results(self, source: Any, feeds: Sequence[Array], ticket: object = None) -> list[Array]:
+        """With a new `ticket`, nothing is left of earlier calls."""
+        if self.done != (source, ticket):
             self.prepare(source)
             for transform in self.transforms[-1:]:
                 self._apply(transform)
-            self.done = source
+            self.done = source, ticket
         try:
             if self.built is None:
                 self.built = self.calls.build(self.module)

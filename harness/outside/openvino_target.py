@@ -32,7 +32,7 @@ def build(model: Any) -> Any:
 
 
 def run(compiled: Any, arrays: list[Any]) -> list[Any]:
-    results = compiled(arrays)
+    results = compiled.create_infer_request().infer(arrays)  # a used one can mix up its outputs
     # It holds bfloat16 in arrays that NumPy takes for float16.
     if any(x.element_type.get_type_name() == "bf16" for x in (*compiled.inputs, *compiled.outputs)):
         raise NotImplementedError("its Python API has no bfloat16 arrays")

@@ -90,7 +90,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor_divide": _floor_divide,
     "remainder": _remainder,
     "power": _power,
-    "sign": lambda x: jnp.where(x == 0, jnp.abs(x), jnp.sign(x)),
+    "sign": lambda x: jnp.where(x == 0, jnp.zeros_like(x), jnp.sign(x)),
     "erf": jax.scipy.special.erf,
     "rsqrt": jax.lax.rsqrt,
     "sigmoid": jax.nn.sigmoid,
