@@ -19,6 +19,12 @@ def model(text):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 20]> g {text}')
 
 
+def onnxruntime(text, x):
+    import onnxruntime as ort
+
+    return ort.InferenceSession(model(text).SerializeToString()).run(None, {"x": x})[0]
+
+
 def tvm(text, x, relax_pass=None):
     import tvm
     from tvm.relax.frontend.onnx import from_onnx
@@ -79,6 +85,8 @@ CLIP = "(float[1] x) => (float[1] y) <float a = {0}, float b = {6}> { y = Clip(x
 LONG_SUM = "(bfloat16[300] x) => (bfloat16[1] y) { y = ReduceSum(x) }"
 GATHER = "(int64[0] i) => (int64[0] y) <int64[1] c = {0}> { y = Gather(c, i) }"
 TWO_OUTPUTS = "(float[N] x) => (float[N] y, float[N] a) { a = Cast<to = 1>(x) y = Neg(a) }"
+DFT = "(float[1,10,1] x) => (float[1,10,2] y) { y = DFT(x) }"
+RAMP = np.arange(0, 100, 10, dtype="f").reshape(1, 10, 1)
 ONE = np.ones((1, 1), "f")
 
 # For each package: a name, what NumPy or ONNX gives, and the tool's answer.
@@ -102,6 +110,7 @@ FINDINGS = {
     "jax": [
         ("cbrt-subnormal", "[1.1190347e-15]", lambda: xla(lambda np: np.cbrt, np.float32([1e-45])))
     ],
+    "onnxruntime": [("dft", "0.0", lambda: onnxruntime(DFT, RAMP)[0, 0, 1])],
     "torch": [("integer-bmm", "torch.int32", inductor_matmul)],
 }
 
