@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from corpus.programs import PROGRAMS, elements, slices
-from opgauge import check_trace, explain, jit
+from opgauge import check_trace, compile, explain, jit, trace
 from opgauge.compiler.loops import arithmetic
-from opgauge.compiler.runtime import get_target
+from opgauge.compiler.runtime import get_target, launcher
 from opgauge.compiler.tracer import Explanation
 from opgauge.compiler.tracer.dispatch.api import wrap
 from opgauge.compiler.tracer.loops import reductions
@@ -205,6 +205,28 @@ def test_an_interrupt_comes_between_two_passes():
     signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
     try:
         assert jit(count)(x, 10**15) == x.sum() > 0
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+
+
+def test_a_long_kernel_is_cut_into_pieces_and_can_be_interrupted(monkeypatch):
+    def function(x):
+        return np.sin(x[:, None] * x).sum(1)
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(launcher, "PIECE", 10_000)
+        x = np.linspace(0, 1, 601)
+        np.testing.assert_allclose(jit(function)(x), function(x))
+    # It would take many minutes to come to its end.
+    x = np.linspace(0, 1, 500_000)
+    kernel, before = compile(trace(function, x)), signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.05)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            kernel(x)
     finally:
         signal.signal(signal.SIGVTALRM, before)
 

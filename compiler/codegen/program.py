@@ -5,7 +5,7 @@ inputs, the outputs and the shared temporaries. A parallel task runs iterations 
 `scratch` is memory that only the calling thread uses.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
@@ -54,6 +54,16 @@ class Task:
         """The iterations of its parallel loops, which are numbered through. 0 if it has none."""
         loops = [item for item in self.code if isinstance(item, Loop)]
         return sum(loop.var.extent for loop in loops if loop.kind is LoopKind.PARALLEL)
+
+
+def instructions_run(code: Iterable[Instruction], has_vectors: bool) -> int:
+    total = 0
+    for item in code:
+        if isinstance(item, Loop):
+            passes = 1 if has_vectors and item.kind is LoopKind.VECTOR else item.var.extent
+            total += passes * instructions_run(item.body, has_vectors)
+        total += 1
+    return total
 
 
 @dataclass(frozen=True)

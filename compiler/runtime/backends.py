@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from opgauge.compiler.codegen import mathlib
 from opgauge.compiler.codegen.llvm import emit_module
 from opgauge.compiler.codegen.numba_source import print_module
-from opgauge.compiler.codegen.program import Expander, Program, prepare
+from opgauge.compiler.codegen.program import Expander, Program, instructions_run, prepare
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.collector import collector_paused
 from opgauge.compiler.loops.stmt import Kernel
@@ -24,6 +24,8 @@ class Code(NamedTuple):
 
     library: Any
     tasks: list[tuple[int, int]]  # the address and parallel extent of each
+    work: list[int]  # about how many instructions each runs
+    slots: list[list[int]]  # of the table, that each uses
     shared_offsets: list[int]
     shared_bytes: int
     scratch_bytes: int
@@ -65,6 +67,8 @@ class Backend:
         objects = self.assemble(self.emit(program), len(program.tasks))
         header = {
             "extents": [task.extent for task in program.tasks],
+            "work": [instructions_run(task.code, self.has_vectors) for task in program.tasks],
+            "slots": [list(task.table.values()) for task in program.tasks],
             "memory": [list(program.shared.values()), program.shared_bytes, program.scratch_bytes],
             "sizes": list(map(len, objects)),
         }
@@ -80,7 +84,7 @@ def link(built: bytes) -> Code:
     names = [f"task{n}" for n in range(len(header["extents"]))]
     library = native.link(objects, names)
     tasks = [(library[name], extent) for name, extent in zip(names, header["extents"])]
-    return Code(library, tasks, *header["memory"])
+    return Code(library, tasks, header["work"], header["slots"], *header["memory"])
 
 
 def _cpu_expander() -> Expander:

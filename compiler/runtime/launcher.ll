@@ -7,7 +7,8 @@
 ; the argument that holds it (for an output that overwrites an input, that input), and the memory
 ; handler to allocate it with, if not the current one
 %Param = type { ptr, i64, ptr, ptr, i64, i64, i64, ptr }
-%Task = type { ptr, i64 }
+; A piece of a task: its function, first iteration and count, and whether to look at signals after it
+%Task = type { ptr, i64, i64, i64 }
 ; inputs, params, %Param list, tasks, %Task list, shared temporaries, their offsets,
 ; arena bytes, where scratch starts, scratch bytes per thread, whether to release the GIL
 %Plan = type { i64, i64, ptr, i64, ptr, i64, ptr, i64, i64, i64, i64 }
@@ -21,6 +22,7 @@ declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare void @Py_IncRef(ptr)
 declare void @Py_DecRef(ptr)
 declare ptr @PyErr_NoMemory()
+declare i32 @PyErr_CheckSignals()
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i8 @PyArray_EquivTypes(ptr, ptr)
@@ -124,7 +126,7 @@ done:
   ret ptr %array
 }
 
-; Finishes the table with the temporaries, and runs the tasks. Returns false if out of memory.
+; Finishes the table with the temporaries, and runs the tasks. Returns false with an exception set.
 define internal i1 @run_tasks(ptr %plan_at, ptr %table) nounwind {
 entry:
   %plan = load %Plan, ptr %plan_at
@@ -167,17 +169,28 @@ release_gil:
   %saved = call ptr @PyEval_SaveThread()
   br label %each_task
 each_task:
-  %j = phi i64 [0, %ready], [0, %release_gil], [%next_j, %one_task]
-  %thread = phi ptr [null, %ready], [%saved, %release_gil], [%thread, %one_task]
+  %j = phi i64 [0, %ready], [0, %release_gil], [%next_j, %one_task], [%next_j, %go_on]
+  %thread = phi ptr [null, %ready], [%saved, %release_gil], [%thread, %one_task], [%again, %go_on]
   %more_tasks = icmp ult i64 %j, %task_count
   br i1 %more_tasks, label %one_task, label %ran
 one_task:
   %task_at = getelementptr %Task, ptr %tasks, i64 %j
   %task = load %Task, ptr %task_at
   %function = extractvalue %Task %task, 0
-  %extent = extractvalue %Task %task, 1
-  call void @run_task(ptr %function, ptr %table, i64 %extent, ptr %scratch, i64 %stride)
+  %first = extractvalue %Task %task, 1
+  %extent = extractvalue %Task %task, 2
+  %pause = extractvalue %Task %task, 3
+  call void @run_task(ptr %function, ptr %table, i64 %first, i64 %extent, ptr %scratch, i64 %stride)
   %next_j = add i64 %j, 1
+  %pauses = icmp ne i64 %pause, 0
+  br i1 %pauses, label %signals, label %each_task
+signals:                                      ; a plan that pauses always releases the GIL
+  call void @PyEval_RestoreThread(ptr %thread)
+  %status = call i32 @PyErr_CheckSignals()
+  %quiet = icmp eq i32 %status, 0
+  br i1 %quiet, label %go_on, label %tidy
+go_on:
+  %again = call ptr @PyEval_SaveThread()
   br label %each_task
 ran:
   br i1 %unlocks, label %take_gil, label %tidy
@@ -185,13 +198,15 @@ take_gil:
   call void @PyEval_RestoreThread(ptr %thread)
   br label %tidy
 tidy:
+  %finished = phi i1 [true, %ran], [true, %take_gil], [false, %signals]
   br i1 %needs_arena, label %give_back, label %done
 give_back:
   call void @block_free(ptr null, ptr %arena, i64 0)
   br label %done
 done:
-  ret i1 true
+  ret i1 %finished
 out_of_memory:
+  %error = call ptr @PyErr_NoMemory()
   ret i1 false
 }
 
@@ -261,12 +276,9 @@ collect:
   br label %each_output
 run:
   %ran = call i1 @run_tasks(ptr %plan_at, ptr %table)
-  br i1 %ran, label %succeed, label %out_of_memory
+  br i1 %ran, label %succeed, label %fail
 succeed:
   ret ptr %results
-out_of_memory:
-  %error = call ptr @PyErr_NoMemory()
-  br label %fail
 fail:
   call void @Py_DecRef(ptr %results)
   ret ptr null

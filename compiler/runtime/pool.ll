@@ -4,7 +4,7 @@
 ; that on repeated calls each core tends to meet the data that it already has in cache. The caller
 ; waits only for chunks that were claimed, so a worker that never shows up cannot hang it.
 
-%Job = type { ptr, ptr, i64, i64, ptr, i64 }  ; task, table, extent, chunks, scratch, its stride
+%Job = type { ptr, ptr, i64, i64, ptr, i64, i64 }  ; task, table, extent, chunks, scratch, its stride, first
 %Worker = type { ptr, i64, i64, [5 x i64] }   ; lock to sleep on, whether asleep, number
 
 @busy = global i64 0, align 64
@@ -53,10 +53,13 @@ run:                                          ; the job cannot change until this
   %chunks = extractvalue %Job %job, 3
   %scratch = extractvalue %Job %job, 4
   %stride = extractvalue %Job %job, 5
+  %origin = extractvalue %Job %job, 6
   %low = mul i64 %chunk, %extent
   %high = add i64 %low, %extent
-  %start = udiv i64 %low, %chunks
-  %stop = udiv i64 %high, %chunks
+  %from = udiv i64 %low, %chunks
+  %to = udiv i64 %high, %chunks
+  %start = add i64 %origin, %from
+  %stop = add i64 %origin, %to
   %offset = mul i64 %thread, %stride
   %own = getelementptr i8, ptr %scratch, i64 %offset
   call void %task(ptr %table, i64 %start, i64 %stop, ptr %own)
@@ -99,8 +102,8 @@ sleep:
   br label %awake
 }
 
-; Runs iterations 0 to %extent of a task. %scratch has %stride bytes for each thread.
-define internal void @run_task(ptr %task, ptr %table, i64 %extent, ptr %scratch, i64 %stride) nounwind {
+; Runs %extent iterations of a task, from %first. %scratch has %stride bytes for each thread.
+define internal void @run_task(ptr %task, ptr %table, i64 %first, i64 %extent, ptr %scratch, i64 %stride) nounwind {
 entry:
   %count = load i64, ptr @worker_count
   %has_workers = icmp ne i64 %count, 0
@@ -112,7 +115,8 @@ reserve:
   %is_free = icmp eq i64 %was_busy, 0
   br i1 %is_free, label %publish, label %alone
 alone:
-  call void %task(ptr %table, i64 0, i64 %extent, ptr %scratch)
+  %stop = add i64 %first, %extent
+  call void %task(ptr %table, i64 %first, i64 %stop, ptr %scratch)
   ret void
 publish:
   %threads = add i64 %count, 1
@@ -125,7 +129,8 @@ publish:
   %j3 = insertvalue %Job %j2, i64 %chunks, 3
   %j4 = insertvalue %Job %j3, ptr %scratch, 4
   %j5 = insertvalue %Job %j4, i64 %stride, 5
-  store %Job %j5, ptr @job
+  %j6 = insertvalue %Job %j5, i64 %first, 6
+  store %Job %j6, ptr @job
   store atomic i64 0, ptr @finished monotonic, align 8
   %state = shl i64 %chunks, 32
   store atomic i64 %state, ptr @unclaimed seq_cst, align 8

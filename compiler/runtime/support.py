@@ -27,7 +27,7 @@ _NUMPY_SLOTS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyDataMe
 _DEFAULT_HANDLER_SLOT = 306
 _PYTHON_FUNCTIONS = (
     *("PyTuple_New", "PyTuple_SetItem", "Py_IncRef", "Py_DecRef", "PyErr_NoMemory"),
-    *("PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals"),
     *("PyThread_acquire_lock", "PyThread_release_lock"),
 )
 _ALLOCATOR = ("block_malloc", "block_calloc", "block_realloc", "block_free")
