@@ -23,9 +23,9 @@ for version in ${*:-3.11 3.12 3.13 3.14}; do
         continue
     fi
     python=$home/$version/bin/python ran=1 result=passed
-    # Versions differ only in bytecode, so the reference target does, and compiles nothing.
+    # Versions differ only in bytecode, so the reference target does for all but native loops.
     PYTHONPATH=$PWD "$python" -m pytest -q -p opgauge.harness.plugin --opgauge-target=reference \
-        opgauge/suites/tracer tests/test_trace{r,_check,d_memory}.py ||
+        opgauge/suites/tracer tests/test_trace{r,_check,d_memory}.py tests/test_native_loops.py ||
         result=FAILED status=1
     summary+=("$("$python" -V): $result")
 done

@@ -88,7 +88,7 @@ class Run:
         self.table = bytearray(self.middle) + inputs
         self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.table)) + self.middle
         self._words = memoryview(self.table).cast("q")[:words_below]
-        self._words[Word.RUN] = id(self)
+        self._words[Word.RUN], self._words[Word.EXIT] = id(self), -1
         self.names, self._arrays = names, arrays
         self._requests, self._may_go_on = requests, may_go_on
         self._buffers: dict[int, Array] = {}

@@ -61,7 +61,8 @@ real+: ({real} + {real}); ({real} - {real}); ({real} * {small_real}); ({real} * 
     math.{partial}(abs({real}) + 0.5); math.{partial}({real}); np.{periodic}({small_real});
     np.{partial}({small_real}); np.float32({real}); np.{extreme}imum({real}, {real});
     clamp({real}, -2.0, 2.0); math.atan2({real}, {real}); np.sign({real}); np.floor({real});
-    (abs({vector}).{extreme}()); math.copysign({real}, 1)
+    (abs({vector}).{extreme}()); math.copysign({real}, 1);
+    np.clip({real}, -1.5, {real})
 small_complex: 1j; (0.5 - 2j); c[{position}]; c[{position}]; complex({small_real}, {small_real});
     {small_real}; 2
 complex: {small_complex}; g; g
@@ -86,7 +87,8 @@ vector+: ({vector} {sign} {vector}); ({vector} {sign} {real}); ({small_real} * {
     np.maximum({vector}, {small_real}); {float_array}[p];
     np.where({vector} > 0, {vector}, {small_real}); ({float_array} ** 2); np.flip({vector});
     (abs({float_array}) ** 1.5); np.sqrt(abs({float_array}));
-    np.exp({float_array}[::-1]); {float_array}.copy(); np.zeros(n);
+    np.exp({float_array}[::-1]); np.clip({float_array}, 0, 2);
+    {float_array}.copy(); np.zeros(n);
     abs(m).max(axis={axis})
 statement: {int_name} = {integer}; {int_name} {sign}= {small_integer}; {int_name} += {integer};
     {int_name} {bits}= {integer}; {real_name} = {real}; {real_name} += {real}; {real_name} = {real};

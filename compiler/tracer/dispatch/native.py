@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from opgauge.compiler.tracer.dispatch.session import Point
 
 MAX_TRANSLATIONS = 8
+MAX_LINES = 7000  # which LLVM compiles in about half a second
 # Rough nanoseconds: for going in and out, and what Python would take for a unit of work.
 ENTRY_COST, UNIT_GAIN = 6000, 10
 _resumable = lru_cache(maxsize=256)(resumable)
@@ -121,6 +122,8 @@ def loop_segment(point: Point, function: FunctionType, state: Sequence[Any]) -> 
     with ExitStack() as end:
         cx = translate(point, function, state, end)
         source = procedures.source_of(cx.code, target)
+        if source.count("\n") > MAX_LINES:
+            raise Refused("it is too long")
         guards = [text for name, text in dict.fromkeys(cx.graph.checks) if name is None]
         runner = _Runner(point, cx, procedures.load(source, target))
     loop = Loop(code.co_filename, point.routine.listing.instructions[point.index].line, source)
@@ -182,6 +185,8 @@ class _Runner:
         try:
             self.native(run.address)
         except BaseException as raised:
+            if run[Word.EXIT] < 0:  # it never started
+                raise
             error = raised
         reason, run.is_over = run[Word.REASON], True
         if reason == Reason.UNSUITED and error is None:

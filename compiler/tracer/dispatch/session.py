@@ -340,7 +340,8 @@ class Point:
                 self.segments += (lambda _, *state: (self.in_python, state, 0),)
             return str(error)
         finally:
-            call.seconds += time.thread_time() - start
+            # A loop does not count: in Python it could take far longer than to compile.
+            call.seconds += 0 if self._is_head else time.thread_time() - start
         self.segments += (_watched(segment, session.watch) if session.watch else segment.run,)
         return None
 

@@ -1,5 +1,6 @@
 """NumPy's functions that make arrays."""
 
+import importlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -11,13 +12,22 @@ from opgauge.compiler.loops.control import ZERO
 from opgauge.compiler.loops.expr import FALSE, Expr, const, select
 from opgauge.compiler.loops.integers import at_most, integer
 from opgauge.compiler.tracer.bytecode.primitives import build_list
-from opgauge.compiler.tracer.loops import arrays, numbers
+from opgauge.compiler.tracer.loops import arrays, numbers, ufuncs
 from opgauge.compiler.tracer.loops.context import Context
 from opgauge.compiler.tracer.loops.reductions import elements
-from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, NUMPY_KINDS, Lazy, Made, Number
+from opgauge.compiler.tracer.loops.values import (
+    NUMBER_KINDS,
+    NUMPY_KINDS,
+    Lazy,
+    Made,
+    Number,
+    either,
+)
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.factory import describe
 from opgauge.compiler.tracer.state.variables import ConstantVariable, TupleVariable, Variable
+
+_CLIP = importlib.import_module("numpy._core.umath").clip
 
 
 def is_list(x: Variable) -> bool:
@@ -107,8 +117,15 @@ def _array(cx: Context, object: Variable, dtype: Variable | None = None) -> Vari
     return result
 
 
+def _clip(cx: Context, a: Variable, a_min: Variable, a_max: Variable) -> Variable:
+    if isinstance(a, Number):  # NumPy first makes it an array, so a Python number is not weak
+        a = either(x._replace(kind=NUMBER_KINDS[x.kind].type) for x in a.options)
+    return ufuncs.apply(cx, _CLIP, a, a_min, a_max)
+
+
 FUNCTIONS: dict[Any, Callable[..., Variable]] = {
     np.where: _where,
+    np.clip: _clip,
     np.array: _array,
     np.copy: lambda cx, a: astype(cx, a),
     **{f: partial(_new, f is np.ones) for f in (np.zeros, np.empty, np.ones)},

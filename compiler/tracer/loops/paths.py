@@ -1,0 +1,218 @@
+"""The paths through a function: where they part, meet again and come round."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from opgauge.compiler.loops.control import ZERO, Block, Jump, Register
+from opgauge.compiler.loops.expr import Expr
+from opgauge.compiler.loops.integers import at_most, bounds, integer, least, minus, plus, times
+from opgauge.compiler.tracer.bytecode.flow import loops_of, stored_in
+from opgauge.compiler.tracer.loops import arrays, merging
+from opgauge.compiler.tracer.loops.context import (
+    FUEL,
+    AlwaysSpecial,
+    Checkpoint,
+    Context,
+    Counted,
+    Refused,
+)
+from opgauge.compiler.tracer.loops.exits import Position, Reason
+from opgauge.compiler.tracer.loops.values import Cursor, Series
+from opgauge.compiler.tracer.python.interpreter import Frame, Trace
+from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.factory import describe
+from opgauge.compiler.tracer.state.variables import (
+    NONE,
+    FunctionVariable,
+    Variable,
+)
+
+_CALL_WORK, _FEW_PASSES, _STRETCHES = 50, 16, 4
+
+
+class Edge(NamedTuple):
+    """A block that is still open, and the frame as it is there."""
+
+    block: Block
+    places: list[Variable]  # the slots, then the stack
+    checkpoint: Checkpoint
+
+
+@dataclass(eq=False)
+class Head:
+    span: range
+    block: Block
+    places: list[Variable]
+    varying: list[int]  # which of the places
+    problems: int  # how many the translation had met before
+    counted: Counted | None = None
+    # A long `for` goes in stretches, and between two goes back to `outer` to look at signals.
+    outer: Head | None = None
+    limit: Expr = ZERO
+    came_back: bool = False
+
+
+class Paths(Frame):
+    """Takes the instructions in order, so every path to one is known by then, but for a loop's."""
+
+    def __init__(
+        self,
+        cx: Context,
+        function: FunctionVariable,
+        slots: Sequence[Variable],
+        callers: tuple[Position, ...] = (),
+    ) -> None:
+        assert isinstance(cx.graph, Trace)
+        super().__init__(cx.graph, function, slots)
+        self.cx, self.function, self.callers = cx, function, callers
+        self.loops, self.span = loops_of(self.listing), range(len(self.listing.instructions))
+        self.pending: dict[int, list[Edge]] = defaultdict(list)
+        self.returns: list[Edge] = []
+        self.heads: dict[int, Head] = {}
+        self.around = cx.counted  # the caller's loop
+        self.given: Series | None = None  # what the outermost `for` walks
+        self._falls = True
+
+    def here(self, dropped: Variable = NONE) -> Checkpoint:
+        at = Position(self.function, self.listing, self.index, (*self.slots,), (*self.stack,))
+        return Checkpoint((*self.callers, at), dropped)
+
+    def _edge(self) -> Edge:
+        cx = self.cx
+        if cx.has_written:
+            cx.checkpoint, cx.has_written = self.here(), False
+        return Edge(cx.code.block, [*self.slots, *self.stack], cx.checkpoint)
+
+    def _take(self, places: list[Variable]) -> None:
+        count = len(self.slots)
+        self.slots, self.stack = places[:count], places[count:]
+
+    def _go(self, target: int, dropped: Variable = NONE) -> None:
+        cx, source = self.cx, self.index
+        if target != source + 1 or self.pending.get(target):
+            self._settle()
+        self.index = target
+        if target not in self.span:
+            cx.code.block.end, cx.has_written = cx.exit(self.here(dropped), Reason.LEFT), False
+        elif target > source:
+            self.pending[target].append(self._edge())
+        else:
+            self._come_back(self.heads[target])
+        self.index = source
+
+    def _settle(self) -> None:
+        self.stack = [arrays.forced(self.cx, x) for x in self.stack]
+
+    def _is_live(self, live: int, place: int) -> bool:
+        return place >= len(self.listing.slots) or bool(live >> place & 1)
+
+    def _arrive(self, edges: list[Edge], live: int) -> None:
+        cx, code = self.cx, self.cx.code
+        code.block, places, cx.checkpoint = edges[0]
+        if len(edges) > 1:
+            block, columns = code.meeting([x.block for x in edges]), zip(*(x.places for x in edges))
+            places, varying = [], []
+            for n, column in enumerate(columns):
+                is_same = all(x is column[0] for x in column)
+                if not is_same and self._is_live(live, n):
+                    varying.append(n)
+                    places.append(merging.merged(cx, block, column, is_head=False))
+                else:
+                    places.append(column[0] if is_same else NONE)
+            for code.block, values, cx.checkpoint in edges:
+                self._jump(block, [(places[n], values[n]) for n in varying])
+            code.block = block
+        self._take(places)
+        if any(edge.checkpoint is not cx.checkpoint for edge in edges):
+            cx.checkpoint = self.here()
+
+    def _jump(self, block: Block, pairs: list[tuple[Variable, Variable]]) -> None:
+        try:
+            flows = dict(x for pair in pairs for x in merging.flow(self.cx, block, *pair))
+        except (AlwaysSpecial, GraphBreak) as error:
+            raise Refused("a variable changes its shape or kind") from error
+        self.cx.code.block.end = Jump(block, tuple(flows[x] for x in block.parameters))
+
+    def _open(self, span: range) -> None:
+        cx, code, weight = self.cx, self.cx.code, len(span)
+        steps = [step.name for index in span for step in self.listing.instructions[index].steps]
+        weight += _CALL_WORK * steps.count("call")
+        if steps[0] != "for_iter":
+            self.heads[span.start] = self._head(span, is_for=False)
+            cx.spend(integer(weight))
+            return
+        if not isinstance(cursor := self.stack[-1], Cursor):
+            raise Refused(f"iteration over {describe(cursor)}")
+        count, stretch = cursor.series.length, FUEL // weight + 1
+        is_innermost = not any(x in span[1:] for x in self.loops)
+        is_tiny = is_innermost and bounds(count)[1] <= _FEW_PASSES
+        # Setting up stretches costs an inner loop as much as several passes.
+        most = _STRETCHES * stretch
+        seems_short = is_innermost and cx.head and cx.inputs.largest < most
+        is_short = is_tiny or (seems_short and cx.assume(at_most(count, integer(most))))
+        if is_short and not is_tiny:
+            cx.spend(times(count, integer(weight)))
+        checkpoint, before, outer, limit = self.here(), code.go_on(), None, count
+        if not is_short:
+            carried, outer = len(cx.carried), self._head(span, is_for=True)
+            limit = least(count, plus(at := self._cursor.position, integer(stretch)))
+            cx.spend(times(minus(limit, at), integer(weight)))
+            del cx.carried[carried:]
+        head = self.heads[span.start] = self._head(span, is_for=True)
+        head.outer, head.limit, counter = outer, limit, self._cursor.position
+        assert isinstance(counter, Register)
+        head.counted = Counted(before, checkpoint, counter, count)
+
+    @property
+    def _cursor(self) -> Cursor:
+        cursor = self.stack[-1]
+        assert isinstance(cursor, Cursor)
+        return cursor
+
+    def _key(self, place: int) -> tuple[Any, ...]:
+        return *(at.index for at in self.callers), self.listing.code, self.index, place
+
+    def _head(self, span: range, is_for: bool) -> Head:
+        """A block with a parameter for whatever a pass may change."""
+        cx, live = self.cx, self.listing.live[span.start]
+        block, entering = cx.code.new_block(cx.code.block), [*self.slots, *self.stack]
+        places, varying = entering.copy(), [len(entering) - 1] * is_for
+        for slot in dict.fromkeys(stored_in(self.listing, span)):
+            if self._is_live(live, slot):
+                varying.append(slot)
+            else:
+                places[slot] = NONE
+        for n in varying:
+            samples = cx.lessons.carried.get(self._key(n), [])
+            places[n] = merging.merged(cx, block, [entering[n], *samples], is_head=True)
+        self._jump(block, [(places[n], entering[n]) for n in varying])
+        cx.code.block = cx.head = block
+        self._take(places.copy())
+        cx.checkpoint = self.here()
+        return Head(span, block, places, varying, len(cx.problems))
+
+    def _come_back(self, head: Head) -> None:
+        cx, values = self.cx, self._edge().places
+        if head.block not in cx.code.block.ancestors():
+            raise Refused("a loop is entered in its middle")
+        head.came_back = True
+        try:
+            self._jump(head.block, [(head.places[n], values[n]) for n in head.varying])
+        except merging.Wider:
+            for n in head.varying:
+                cx.lessons.carried.setdefault(self._key(n), [])
+                if not isinstance(values[n], Cursor):
+                    cx.lessons.carried[self._key(n)].append(values[n])
+            cx.lessons.are_new = True
+
+    def _counted(self) -> Counted | None:
+        """The innermost loop, if it is a `for` of which every pass comes to this instruction."""
+        head = next((x for x in reversed(self.heads.values()) if self.index in x.span), None)
+        if head is None:
+            return None if self.pending or self.returns else self.around
+        is_skipped = head.came_back or any(target in head.span for target in self.pending)
+        return None if is_skipped else head.counted
