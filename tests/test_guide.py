@@ -7,6 +7,8 @@ console block, each command must exit as its comment says, and print the lines b
 import os
 import re
 import subprocess
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from installation import ROOT, build_wheel, copy_checkout, install, users_environment
@@ -82,7 +84,7 @@ def test_shown_lines_must_all_be_there_in_order():
 
 
 def test_every_page_is_on_a_tour():
-    assert {path.stem for path in GUIDE.iterdir()} == {*" ".join(TOURS).split()}
+    assert {path.stem for path in GUIDE.iterdir()} == {*" ".join(TOURS).split(), "torch"}
 
 
 def test_the_readme(tmp_path, environment):
@@ -93,6 +95,15 @@ def test_the_readme(tmp_path, environment):
 def test_a_tour(tmp_path, environment, tour):
     for name in tour.split():
         assert follow(page(name).partition(IN_REPOSITORY)[0], tmp_path, environment)
+
+
+def test_the_torch_tour(tmp_path, environment):
+    if (spec := find_spec("torch")) is None:
+        pytest.skip("PyTorch is not installed")
+    home = {"PYTHONPATH": str(Path(spec.origin).parents[1])}
+    assert follow(page("torch"), tmp_path, environment | home)
+    test = (tmp_path / "test_fusion.py").read_text("utf-8")
+    assert test in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_adding_an_op_to_this_repository(tmp_path, environment):

@@ -91,16 +91,18 @@ class Together(Edit):
 
 def memory(draft: Draft) -> Iterator[Place]:
     values = [*draft.inputs, *(step.name for step in draft.steps)]
-    yield from (Place((x, "strides"), partial(_strided, x)) for x in values if draft.types[x].shape)
+    yield from (
+        Place((x, "strides"), partial(_strided, x), True) for x in values if draft.types[x].shape
+    )
 
 
 def updates(draft: Draft) -> Iterator[Place]:
-    yield from [Place("updates", _all_updates)] * 2
+    yield from [Place("updates", _all_updates, True)] * 2
     for step in draft.work:
         if isinstance(op := step.definition, TorchOp) and not op.is_view and twin(op):
             yield Place((step.name, "in place"), partial(_in_place, step.name))
     for name in (*draft.inputs, *(step.name for step in draft.steps if step.op != "constant")):
-        yield Place((name, "update"), partial(_update, name))
+        yield Place((name, "update"), partial(_update, name), True)
 
 
 def _in_place(name: str, draft: Draft, dice: Dice) -> Edit | None:
@@ -218,7 +220,7 @@ def spellings(draft: Draft) -> Iterator[Place]:
                     yield Place(
                         (step.name, each.key, "spelling"), partial(_number, step.name, each.key)
                     )
-    yield Place("symbolic sizes", _symbolic)
+    yield Place("symbolic sizes", _symbolic, True)
 
 
 def _called(step: Step, op: TorchOp, given: Mapping[str, Any]) -> Step:

@@ -1,5 +1,6 @@
 """PyTorch's ops as ours. Types come from fake tensors, and values from the eager kernels."""
 
+import itertools
 import re
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
@@ -28,6 +29,8 @@ ABSENT, LENGTHS = "absent", "lengths"
 MAX_TRIED, MAX_CACHED = 200_000, 4096
 # The names by which the search knows what to draw for an operand.
 _ROLES = {"index": "indices", "mask": "condition"}
+# These take a Python number for a tensor, and have no tag that says so.
+_ARITHMETIC = re.compile(r"aten::(subtract|multiply|(floor_|true_)?divide)_?")
 _FILLS = re.compile(r"(new_)?(full|ones|zeros)(_like)?|fill|scalar_tensor|eye|lift_fresh_copy")
 
 
@@ -52,6 +55,7 @@ class TorchOp(Op):
         # The search changes the type of an array that is made from nothing through its `shape`.
         self.keys = {x.name: x.name for x in self.arguments if not x.is_tensor}
         self.keys |= {"size": "shape"} if "size" in self.keys and not self.slots else {}
+        self.keys |= {"self": "number"} if "self" in self.keys else {}
         self.all_attrs = [
             Attr(self.keys[x.name], kind_of(self.stem, x), x.default)
             for x in self.arguments
@@ -60,6 +64,7 @@ class TorchOp(Op):
         self.attrs = tuple(each for each in self.all_attrs if each.name not in FIXED)
         self.writes = schema.is_mutable and torch.Tag.inplace_view not in overload.tags
         self.elementwise = torch.Tag.pointwise in overload.tags and len(schema.returns) == 1
+        self.elementwise |= bool(_ARITHMETIC.fullmatch(schema.name))
         self.is_view = overload.is_view and "dtype" not in self.keys
         if overload.is_view or (overload.namespace in BUILT_IN and _FILLS.fullmatch(self.stem)):
             self.numerics, self.elementwise = "exact", False
@@ -224,12 +229,30 @@ def _real_types(name: str, kinds: list[Any], attrs: dict[str, Any]) -> list[Tens
     op = lookup(name)
     assert isinstance(op, TorchOp)
 
-    def attempt(whole: int) -> list[TensorType]:
-        def filled(kind: TensorType) -> torch.Tensor:
-            return tensors.blank(kind).fill_(1 if is_float(kind.dtype) else whole)
+    def operands(whole: int, beyond: int) -> list[Any]:
+        """Each lies at the start of a longer buffer. Equal floats could hide a stray read."""
+        sizes = (1 / n for n in itertools.count(1))
 
-        operands = [filled(x) if isinstance(x, TensorType) else x for x in kinds]
-        return list(map(tensors.type_of, op.results(operands, attrs)))
+        def filled(kind: TensorType) -> torch.Tensor:
+            buffer = tensors.blank(kind._replace(shape=(kind.size + 64,))).fill_(beyond)
+            return (
+                buffer[: kind.size]
+                .view(kind.shape)
+                .fill_(next(sizes) if is_float(kind.dtype) else whole)
+            )
+
+        return [filled(x) if isinstance(x, TensorType) else x for x in kinds]
+
+    def attempt(whole: int) -> list[TensorType]:
+        results = op.results(operands(whole, 0), attrs)
+        if op.stem.startswith(("_", "native_")) and op.overload in decomposition_table and op.slots:
+            # Its public form checks the sizes, and it trusts them.
+            args, kwargs = op.call(operands(whole, 0), attrs)
+            parts = tree_leaves(decomposition_table[op.overload](*args, **kwargs))
+            again = op.results(operands(whole, 5), attrs)
+            torch.testing.assert_close(again[0], results[0], equal_nan=True)
+            assert parts[0] is NotImplemented or parts[0].shape == results[0].shape
+        return list(map(tensors.type_of, results))
 
     try:
         return attempt(0)

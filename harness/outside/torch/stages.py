@@ -12,7 +12,10 @@ def functional(module: fx.GraphModule) -> fx.GraphModule:
     schemas = [getattr(node.target, "_schema", None) for node in module.graph.nodes]
     if not any(schema and schema.is_mutable for schema in schemas):
         return module
-    return retraced(torch.func.functionalize(module), module)
+    # What is made from constants becomes functional only if they are arguments.
+    held = dict(module.named_parameters()) | dict(module.named_buffers())
+    call = torch.func.functionalize(lambda *given: torch.func.functional_call(module, *given))
+    return retraced(lambda *inputs: call(held, inputs), module)
 
 
 def inductor_decompositions(module: fx.GraphModule) -> fx.GraphModule:
