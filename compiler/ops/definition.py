@@ -112,6 +112,11 @@ class Op:
         return attrs
 
     @property
+    def stem(self) -> str:
+        """The name without that of its format, as a pass's code would spell it."""
+        return self.name.rpartition(".")[2]
+
+    @property
     def description(self) -> str:
         return (self.__doc__ or "").strip()
 

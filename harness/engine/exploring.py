@@ -63,6 +63,8 @@ def fresh_search(subject: Passes, seeds: Sequence[Graph], dice: Dice) -> Search:
     bridges = list(dict.fromkeys(item.bridge for item in subject.foreign))
     spoken = {op for seed in seeds for op in seed.op_counts()}
     names = next((own for bridge in bridges if spoken & {*(own := bridge.ops())}), ())
+    if bridges and not names and any("." in op for op in spoken):  # a user's own ops, say
+        names = bridges[0].ops()
     proposers = [each for bridge in bridges for each in bridge.proposers]
     search = Search(seeds, dice, [get_op(name) for name in names], proposers)
     patterns = [rule.pattern.ops for item in subject.tested for rule in item.rules]

@@ -38,16 +38,17 @@ class Vocabulary:
         self.sources = [
             op for op in ops if not op.operands and all(x.kind.name != "array" for x in op.attrs)
         ]
-        self.spellings = {
-            word.rpartition(".")[2].lower(): op
-            for op in ops
-            for word in (*op.aliases, op.name)
-            if op.name != "constant"
-        }
+        self.spellings: dict[str, list[Op]] = {}
+        for op in (each for each in ops if each.name != "constant"):
+            for word in (*op.aliases, op.stem):
+                self.spellings.setdefault(word.lower(), []).append(op)
 
     def notice(self, words: Sequence[str]) -> None:
-        found = (self.spellings.get(x.rpartition(".")[2].lower()) for x in words if x != "constant")
-        self.named = list(dict.fromkeys((*self.named, *filter(None, found))))
+        stems = (
+            OPS[x].stem if x in OPS else x.rpartition(".")[2] for x in words if x != "constant"
+        )
+        found = (op for stem in stems for op in self.spellings.get(stem.lower(), ()))
+        self.named = list(dict.fromkeys((*self.named, *found)))
 
     def any_op(self, dice: Dice) -> Op:
         pool = dice.deal((self.named, self.unary, self.unary, self.structural, self.ops))
@@ -145,7 +146,7 @@ class _Additions:
             types = types_of(step, [self._value(x) for x in operands])
             if types and (types[0] == like or not same or left < TRIES // 2):
                 what = f"{op.name}({', '.join(map(self.say, operands))})"
-                names = [self.name(op.name.rpartition(".")[2].lower(), x, what) for x in types]
+                names = [self.name(op.stem.lower(), x, what) for x in types]
                 self.steps.append(step.replace(results=tuple(names)))
                 return dice.pick(names)
         self.steps, self.inputs = saved

@@ -45,7 +45,6 @@ class TorchOp(Op):
     def __init__(self, overload: OpOverload) -> None:
         schema = overload._schema
         self.overload, self.name = overload, name_of(overload)
-        self.stem = schema.name.partition("::")[2]
         self.arguments = [Argument.of(each) for each in schema.arguments]
         self.slots = [each for each in self.arguments if each.is_tensor]
         self.operands = tuple(_ROLES.get(each.name, each.name) for each in self.slots)
@@ -71,6 +70,10 @@ class TorchOp(Op):
         if self.elementwise and all(each.default is not REQUIRED for each in self.attrs):
             self.family = {1: "torch unary", 2: "torch binary"}.get(len(self.slots))
         self._types: dict[Hashable, list[TensorType] | str] = {}
+
+    @property
+    def stem(self) -> str:
+        return str(self.overload._opname)
 
     def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
         if not self.slots:  # what a trace spells out
