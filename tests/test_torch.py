@@ -205,12 +205,13 @@ def test_neighbours_spell_out_a_keyword():
 
 
 def test_neighbours_update_in_place():
-    plain, functional = (
-        found(lambda x: x.sin().clone().cos(), [X], drop_clones, neighbours=60, base=base)
-        for base in ([], ["functional"])
-    )
-    assert any("in place" in each.varied or "copied" in each.varied for each in plain.faults)
-    assert not any("in place" in each.varied for each in functional.faults)
+    result = found(lambda x: x.sin().clone().cos(), [X], drop_clones, neighbours=100)
+    assert any("in place" in each.varied or "copied" in each.varied for each in result.faults)
+
+
+def test_what_is_made_from_constants_becomes_functional():
+    result = found(lambda x: Y.clone().add_(1) + x, [X], drop_clones, base=["functional"])
+    assert result.fired and not result.faults
 
 
 @pytest.mark.parametrize(("size", "is_right"), [(int, True), (lambda n: n.node.hint, False)])

@@ -22,7 +22,7 @@ from opgauge.harness.engine.reproducers import Reproducer, write_reproducer
 from opgauge.harness.engine.shrinking import shrink
 from opgauge.harness.engine.subject import Blame, Fault, RefusedData, Run, Subject
 from opgauge.harness.oracle import Inconclusive
-from opgauge.harness.programs.edits import KINDS, Edit
+from opgauge.harness.programs.edits import KINDS, Edit, Redraw
 from opgauge.harness.programs.search import surviving
 from opgauge.harness.programs.settings import show
 from opgauge.harness.programs.values import constants_in
@@ -91,6 +91,9 @@ class Failure:
         if self.fault.kind == subject.CRASH:
             return Cause(self.blame.culprit, self.symptom, self.note)
         needs = self.kinds.union(self.run.subject.signs(self.run))
+        if self.run.subject.causes_by_attribute:
+            keys = (key for x in self.edits if isinstance(x, Redraw) for _, key, _ in x.values)
+            needs = needs.union(f"`{key}`" for key in keys if isinstance(key, str))
         rare, several = rarity(self.graph, self.feeds, self.fault), len(self.graph.outputs) > 1
         return Cause(self.blame.culprit, self.symptom, self.note, rare, several, needs)
 

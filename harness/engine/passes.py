@@ -351,6 +351,10 @@ class Passes(Subject):
         return blamed.bridge.cause(run.before) if isinstance(blamed, ForeignPass) else ()
 
     @property
+    def causes_by_attribute(self) -> bool:
+        return any(item.bridge.causes_by_attribute for item in self.foreign)
+
+    @property
     def shrink_trials(self) -> int:
         if self.target:
             return 12 if self.target.slow else 60

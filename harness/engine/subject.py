@@ -244,6 +244,10 @@ class Subject(ABC):
         return run.before.op_counts().keys() - {"constant"}
 
     @property
+    def causes_by_attribute(self) -> bool:
+        return False
+
+    @property
     def shrink_trials(self) -> int:
         return 400
 

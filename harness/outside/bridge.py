@@ -43,6 +43,8 @@ class Bridge(ABC, Generic[Model]):
     freedoms: frozenset[str] = frozenset()
     # Changes that only this format can show, such as a size that is not known.
     proposers: Sequence[Proposer] = ()
+    # Whether faults that need different attributes changed are taken to have different causes.
+    causes_by_attribute = False
     slow = False  # whether running a model takes a compiler, so that shrinking must try fewer
     # Whether the passes' own tool runs the model. What that cannot run, they may crash on.
     is_back_end = False

@@ -18,12 +18,14 @@ from opgauge.harness.outside.torch.running import Eager, Rewritten
 
 # How many graphs keep their export. One check asks for the same few again and again.
 KEPT = 4
+_KINDS = {"b": "bool", "i": "integer", "u": "integer"}
 
 
 class TorchBridge(Bridge[Model]):
     name = "PyTorch"
     freedoms = frozenset({"reassociate", "contract", "signed_zeros", "subnormals"})
     proposers = PROPOSERS
+    causes_by_attribute = True
 
     def __init__(self) -> None:
         self._kept: list[tuple[Graph, Eager]] = []
@@ -79,6 +81,8 @@ class TorchBridge(Bridge[Model]):
         """Few kernels take the wider unsigned integers, so no pass is asked to."""
         if any(value.dtype in (U16, U32, U64) for value in graph.users):
             return False
+        if any(node.inputs and not node.values for node in graph.nodes):  # Python would work it out
+            return False
         try:
             self.export(graph)
         except OpgaugeError:
@@ -93,7 +97,9 @@ class TorchBridge(Bridge[Model]):
         return ops.vocabulary()
 
     def cause(self, graph: Graph) -> Iterable[str]:
-        return {self.op_name(name) for name in super().cause(graph) if name != REREAD}
+        names = {self.op_name(name) for name in super().cause(graph) if name != REREAD}
+        kinds = {value.dtype.kind for value in graph.users}
+        return names | {word for kind, word in _KINDS.items() if kind in kinds}
 
     def corpus(self) -> Mapping[str, Graph]:
         from opgauge.harness.outside.torch.corpus import graphs

@@ -57,7 +57,10 @@ class Update(Edit):
     reader: str | None
 
     def apply(self, draft: Draft) -> Draft | None:
-        old = self.step.reads[0]
+        old, source = self.step.reads[0], self.step.reads[-1]
+        if old not in draft.types and source in draft.types:  # a new input, such as a cache
+            draft = draft.with_input(old, kind := draft.types[source])
+            draft = draft.replace(types={**draft.types, old: kind})
         if old not in draft.types or self.reader not in (None, *draft.producers):
             return None
         at = draft.steps.index(draft.producers[self.reader]) if self.reader else len(draft.steps)
@@ -97,7 +100,7 @@ def memory(draft: Draft) -> Iterator[Place]:
 
 
 def updates(draft: Draft) -> Iterator[Place]:
-    yield from [Place("updates", _all_updates, True)] * 2
+    yield from [Place("updates", _all_updates, True)] * 3
     for step in draft.work:
         if isinstance(op := step.definition, TorchOp) and not op.is_view and twin(op):
             yield Place((step.name, "in place"), partial(_in_place, step.name))
@@ -140,8 +143,11 @@ def _written(name: str, at: int, draft: Draft, source: str | None = None) -> Upd
 
 def _all_updates(draft: Draft, dice: Dice) -> Edit | None:
     """Right after its last reader, which shows a pass that reads it later, or right after it is
-    made, which shows one that takes two values for one."""
+    made, which shows one that takes two values for one. Or each is stored in a new input."""
     made = {x.name: i + 1 for i, x in enumerate(draft.steps) if not x.definition.is_view}
+    if dice.deal((False, False, True)):
+        end = len(draft.steps)
+        return Together.of([_written(draft.fresh(f"{x}_kept"), end, draft, x) for x in made])
     made = dict.fromkeys(draft.inputs, 0) | made
     read = {name: i + 1 for i, step in enumerate(draft.steps) for name in step.reads}
     places = dice.deal(({**made, **read}, made))

@@ -76,15 +76,17 @@ class TorchOp(Op):
         return str(self.overload._opname)
 
     def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
-        if not self.slots:  # what a trace spells out
+        if "device" in self.keys and "self" not in self.operands:  # what a trace spells out
             attrs = {"dtype": None, "device": "cpu", "pin_memory": False, **attrs}
+        elif not self.slots:
+            attrs = {"dtype": None, **attrs}
         normal = {}
         for name, kind, default in self.all_attrs:
             if name in attrs:
                 normal[name] = kind.normalise(attrs[name], 0)
             elif default is REQUIRED:
                 raise OpgaugeError(f"the attribute {name!r} is missing")
-        for key in attrs.keys() - {*normal, *FIXED, ABSENT, LENGTHS} if self.slots else ():
+        for key in attrs.keys() - {*normal, *FIXED, ABSENT, LENGTHS, "dtype"}:
             raise OpgaugeError(f"{self.signature} has no attribute {key!r}")
         return normal | {key: tuple(attrs[key]) for key in (ABSENT, LENGTHS) if attrs.get(key)}
 
