@@ -100,12 +100,30 @@ def memory(draft: Draft) -> Iterator[Place]:
 
 
 def updates(draft: Draft) -> Iterator[Place]:
-    yield from [Place("updates", _all_updates, True)] * 3
     for step in draft.work:
         if isinstance(op := step.definition, TorchOp) and not op.is_view and twin(op):
             yield Place((step.name, "in place"), partial(_in_place, step.name))
     for name in (*draft.inputs, *(step.name for step in draft.steps if step.op != "constant")):
         yield Place((name, "update"), partial(_update, name), True)
+
+
+def sharing(draft: Draft) -> Iterator[Place]:
+    yield from (Place(way, partial(_all_updates, way), True) for way in ("read", "made", "stored"))
+    for step in draft.work:
+        if any(x in draft.producers and not draft.producers[x].operands for x in step.reads):
+            yield Place((step.name, "weights"), partial(_same_weights, step.name), True)
+
+
+def _same_weights(name: str, draft: Draft, dice: Dice) -> Edit | None:
+    """A layer that is called twice."""
+    if (step := draft.producers.get(name)) is None:
+        return None
+    data = [x for x in step.reads if x in draft.inputs or draft.producers[x].operands]
+    names = {x: draft.fresh(f"{x}_again") for x in (*data, *step.results)}
+    copy = step.renamed(names).replace(results=tuple(names[x] for x in step.results))
+    types, end = tuple((new, draft.types[old]) for old, new in names.items()), len(draft.outputs)
+    what = f"the op of %{name} runs again with the same constants"
+    return Rewire("uses", what, (Splice(None, end, end, (copy.name,)),), (copy,), types)
 
 
 def _in_place(name: str, draft: Draft, dice: Dice) -> Edit | None:
@@ -141,16 +159,16 @@ def _written(name: str, at: int, draft: Draft, source: str | None = None) -> Upd
     )
 
 
-def _all_updates(draft: Draft, dice: Dice) -> Edit | None:
+def _all_updates(way: str, draft: Draft, dice: Dice) -> Edit | None:
     """Right after its last reader, which shows a pass that reads it later, or right after it is
     made, which shows one that takes two values for one. Or each is stored in a new input."""
     made = {x.name: i + 1 for i, x in enumerate(draft.steps) if not x.definition.is_view}
-    if dice.deal((False, False, True)):
+    if way == "stored":
         end = len(draft.steps)
         return Together.of([_written(draft.fresh(f"{x}_kept"), end, draft, x) for x in made])
     made = dict.fromkeys(draft.inputs, 0) | made
     read = {name: i + 1 for i, step in enumerate(draft.steps) for name in step.reads}
-    places = dice.deal(({**made, **read}, made))
+    places = made if way == "made" else made | read
     return Together.of([_written(name, places[name], draft) for name in made])
 
 
@@ -314,4 +332,4 @@ def _symbolic(draft: Draft, dice: Dice) -> Edit | None:
     )
 
 
-PROPOSERS: tuple[Proposer, ...] = (spellings, memory, updates)
+PROPOSERS: tuple[Proposer, ...] = (spellings, memory, updates, sharing)

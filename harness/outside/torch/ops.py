@@ -201,6 +201,10 @@ class TorchOp(Op):
         size = sum(x.size for x in (*kinds, *types) if isinstance(x, TensorType))
         if self.overload.namespace not in BUILT_IN or size > MAX_TRIED:
             return ""
+        # Some kernels let these through, and no function that users call does.
+        mixed = self.stem == "convolution" and len({x.dtype for x in kinds}) > 1
+        if mixed or (self.stem.endswith("_norm") and (attrs.get("eps") or 0) < 0):
+            return "it breaks a rule of the op's public form"
         try:
             real = tensors.apart(_real_types, self.name, kinds, dict(attrs))
         except (Raised, Died) as error:
