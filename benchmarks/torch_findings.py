@@ -75,7 +75,6 @@ X, HEADS, CUBE = floats(2, 3), floats(1, 2, 4, 5), floats(2, 2, 2, 2)
 ROWS = {
     "select-scatter-dtype": (core, lambda x, y: x.select_scatter(y, 0, 1), X.half(), X[0]),
     "threshold-integer": (core, lambda x: F.threshold(x, 0.5, 2.0), T([2**24 + 1])),
-    "isin-scalar": (core, lambda x: torch.isin(1.000002, x, invert=True), T([-1.5, 0, 1, 1] * 4)),
     "logspace-base": (core, lambda x: x + torch.logspace(2, 2, 3, -10.0), X),
     "linspace-bool": (core, lambda x: x + torch.linspace(0, True, 3), X),
     "upsample-size": (core, lambda x: aten.upsample_nearest2d(x, [8, 8], 2.0, 2.0), CUBE),

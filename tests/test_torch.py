@@ -1,7 +1,9 @@
 """PyTorch programs and passes. `.ci/run` installs PyTorch for these."""
 
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -273,6 +275,15 @@ def test_a_sound_pass_raises_no_alarm(name):
     function, takes, program, *inputs = SOUND[name]
     result = found(program, inputs, function, takes=takes, neighbours=20, base=["functional"])
     assert result.fired and not result.faults, result.report()
+
+
+def test_each_finding_is_confirmed():
+    from benchmarks.torch_findings import ROWS, verdict
+
+    page = (Path(__file__).parents[1] / "docs/torch-findings.md").read_text("utf-8")
+    assert re.findall(r"^\| `([\w-]+)`", page, re.M) == [*ROWS]
+    with torch.no_grad():
+        assert all(verdict(*row) for row in ROWS.values())
 
 
 def test_the_corpus_loads():

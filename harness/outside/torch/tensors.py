@@ -98,6 +98,8 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         log.disabled, trace.handlers = was
+        # A refused size that depends on data would be taken for a fault of the next trace.
+        fake_mode().shape_env.pending_fresh_unbacked_symbols.clear()
 
 
 @contextmanager
