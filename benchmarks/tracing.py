@@ -25,7 +25,7 @@ from opgauge import check_trace, explain, jit
 from opgauge.compiler.runtime import specialise
 
 ROUNDS, PATIENCE = 9, 0.3  # a version is run fewer times once it has taken so many seconds
-# Loops are drawn larger, so that their compiled versions take about a millisecond.
+# Loops are drawn larger, so that the cost of a call does not decide.
 SCALES = {"arrays": 1.0, "elements": 3.0, "slices": 2.0, "later": 1.0}
 CHECKED_SCALE = 0.3
 

@@ -161,7 +161,7 @@ def sieve(limit):
     return count
 
 
-@program(lambda rng, n: (vector(rng, n, 600), vector(rng, n, 600)))
+@program(lambda rng, n: tuple(rng.random((2, int(200 * n)))))
 def time_warping(a, b):
     cost = np.full((len(a) + 1, len(b) + 1), np.inf)
     cost[0, 0] = 0.0
