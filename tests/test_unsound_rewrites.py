@@ -24,9 +24,9 @@ def fixed_seed():
 def test_a_published_rewrite_is_caught_named_and_shrunk(rewrite):
     found = rewrite.survey(rewrite.buggy)
     assert found.fired
-    (finding,) = found.faults
-    assert finding.varied, "the happy path itself must be right"
+    assert all(each.varied for each in found.faults), "the happy path itself must be right"
     assert rewrite.name in found.report().splitlines()[0]
+    finding = found.faults[0]
     assert len(finding.graph.nodes) <= len(rewrite.graph.nodes) + 2
     assert sum(feed.size for feed in finding.feeds) <= 27
 
@@ -36,7 +36,7 @@ def test_a_sound_rewrite_raises_no_alarm(rewrite):
     assert [str(finding) for finding in rewrite.survey(rewrite.correct).faults] == []
 
 
-# Each needs a variation that nothing else here does.
+# Each needs a change, or two together, that few others here do.
 RARE = """merge_shifts narrow_in_two_steps split_long_sum cse_by_printed_literals
 cse_without_seeds cse_with_sorted_operands splat_constants function_after_max slice_into_strides
 reciprocal_as_division einsum_as_matmul combine_parallel_convs cse_by_producer

@@ -15,6 +15,7 @@ from . import (
     products,
     readers,
     reductions,
+    restated,
     sharing,
     slices,
     sorting,
@@ -39,10 +40,11 @@ TOPICS = [
     sharing,
     slices,
     sorting,
+    *restated.TOPICS,
 ]
 
-# Oldest first. "published" is restated from public bug reports. "reported" and "further" are
-# modelled on the kinds of bug that compilers have shipped. The rest are made up.
+# Oldest first. "published" and the fresh ones are restated from public bug reports. "reported"
+# and "further" are modelled on the kinds of bug that compilers have shipped. The rest are made up.
 BATCHES = [
     "published",
     "invented",
@@ -53,6 +55,9 @@ BATCHES = [
     "reported",
     "everyday",
     "further",
+    "fresh-1",
+    "fresh-2",
+    "fresh-3",
 ]
 
 REWRITES: list[Rewrite] = sorted(

@@ -36,7 +36,7 @@ def shifted_twice(x: Value, a: Scalar, b: Scalar):
 
 @rule("invented", 33, shifted_twice, lambda x: shifted_twice(x, 2, 0), np.arange(6, dtype="int64"))
 def merge_subtractions(sound, x, a, b):
-    usable = x.dtype == "int64" and type(a) is type(b) is int
+    usable = x.dtype == "int64" and type(a) is type(b) is int and abs(a) + abs(b) < 2**63
     return x - (a + b if sound else a - b) if usable else None
 
 
