@@ -170,7 +170,9 @@ class UserModel(Original[ModelProto]):
         feeds = difference.feeds or self.inputs.feeds(
             next(self.inputs.own_choices(LADDER)), self.rng
         )
-        return write_script(passes, before, feeds, folder, difference.closeness)
+        return write_script(
+            passes, before, feeds, folder, difference.closeness, checks=not difference.problem
+        )
 
 
 def _checked(info: ValueInfoProto, feed: Datum) -> Datum:

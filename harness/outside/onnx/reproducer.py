@@ -52,7 +52,8 @@ for optimise in [{passes}]:
 faulthandler.cancel_dump_traceback_later()
 show(result)
 actual = run_unoptimised(result, feeds)
-onnx.checker.check_model(result, full_check=True)
+if {checks}:
+    onnx.checker.check_model(result, full_check=True)
 for got, wanted in zip(actual, expected, strict=True):
     if np.asarray(wanted).dtype.kind != "f":
         np.testing.assert_array_equal(got, wanted, strict=True)
@@ -72,7 +73,13 @@ def write_reproducer(evidence: Evidence, model: onnx.ModelProto, directory: Path
     signs = bool(pairs) and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
     named = {graph.names[x]: feed for x, feed in zip(graph.inputs, feeds)}
     return write_script(
-        passes, model, named, directory, (min(LOOSEST, gap / 4 or LOOSEST), 0), signs
+        passes,
+        model,
+        named,
+        directory,
+        (min(LOOSEST, gap / 4 or LOOSEST), 0),
+        signs,
+        checks=actual is None,
     )
 
 
@@ -83,8 +90,12 @@ def write_script(
     directory: Path,
     closeness: tuple[float, float],
     signs: bool = False,
+    checks: bool = False,
 ) -> Path:
-    """Returns the script, which exits with an error for as long as the fault is there."""
+    """Returns the script, which exits with an error for as long as the fault is there.
+
+    Only with `checks` does it ask ONNX's checker, which refuses some models that run.
+    """
     onnx.save(model, directory / "model.onnx")
     arrays = (x.astype(str) if x.dtype == object else x for x in feeds.values())
     np.savez(directory / "inputs.npz", *arrays)
@@ -98,6 +109,7 @@ def write_script(
         rtol=closeness[0],
         atol=closeness[1],
         signs=signs,
+        checks=checks,
     )
     script = directory / "reproduce.py"
     script.write_text(text, "utf-8")
