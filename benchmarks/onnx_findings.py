@@ -196,6 +196,19 @@ MODELS = {
     ],
     "onnxruntime": [
         (
+            "layer-norm-negated",
+            f"""(float[2] x) => (float[2] y) <float t = {{2}}, {NORM_CONSTANTS}>
+            {{ m = ReduceMean(x, last) d = Sub(m, x) {NORM} y = Add(k, g) }}""",
+            [1, 2],
+        ),
+        (
+            "scaled-bias",
+            """(float[1,1] s, uint8[1,1] x, uint8 z) => (float[1,2] y) <float[2] b = {1,2},
+            float[1] t = {1}, int8[1] o = {0}, int8[1,2] w = {3,4}> { k = Mul(s, t)
+            i = MatMulInteger(x, w, z, o) f = Cast<to = 1>(i) m = Mul(f, k) y = Add(b, m) }""",
+            2,
+        ),
+        (
             "integer-div-mul",
             """(int32[1] x, int32[1] z) => (int32[1] y) <int32 c = {1}>
             { a = Div(c, x) y = Mul(a, z) }""",
