@@ -1,6 +1,7 @@
 """Where operands can be rewired, values shared and ops changed, and the drawing of that."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -33,6 +34,7 @@ class Vocabulary:
         self.named: list[Op] = []
         self.ops = [op for op in ops if op.operands]
         self.unary = [op for op in self.ops if op.family and op.family.endswith("unary")]
+        self.binary = [op for op in self.ops if op.elementwise and len(op.operands) == 2]
         self.structural = [op for op in self.ops if not (op.elementwise or op in self.unary)]
         # An op that only holds an array is another spelling of a constant, for passes that name it.
         self.sources = [
@@ -51,8 +53,11 @@ class Vocabulary:
         self.named = list(dict.fromkeys((*self.named, *found)))
 
     def any_op(self, dice: Dice) -> Op:
-        pool = dice.deal((self.named, self.unary, self.unary, self.structural, self.ops))
+        pool = dice.deal((self.named, self.unary, self.binary, self.structural, self.ops))
         return dice.pick(pool or self.ops)
+
+    def named_op(self, dice: Dice) -> Op:
+        return dice.deal([op for op in self.named if op.operands] or self.ops)
 
     def sibling(self, op: Op, dice: Dice) -> Op:
         family = [x for x in self.ops if x.family == op.family] if op.family else []
@@ -322,7 +327,14 @@ def ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
     inner = [step.name for step in draft.work if step.name not in draft.outputs]
     for names in (*([name] for name in inner), [*draft.inputs, *draft.outputs]):
         key = (names[0] if names[0] in inner else None, "after")
-        yield Place(key, partial(_insert, words, names), adds_ops=True)
+        yield Place(key, partial(_insert, words.any_op, names), adds_ops=True)
+
+
+def named_ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
+    """A pass that names an op may match it anywhere, so each is tried on each value in turn."""
+    for name in (*draft.inputs, *(step.name for step in draft.work)):
+        if name not in draft.outputs:
+            yield Place((name, "named"), partial(_insert, words.named_op, [name]), adds_ops=True)
 
 
 def _replace(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | None:
@@ -340,12 +352,14 @@ def _replace(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | N
     )
 
 
-def _insert(words: Vocabulary, names: Sequence[str], draft: Draft, dice: Dice) -> Edit | None:
+def _insert(
+    choose: Callable[[Dice], Op], names: Sequence[str], draft: Draft, dice: Dice
+) -> Edit | None:
     """For all of its readers or for one. A pass may look through too much, or misplace its op."""
     if not draft.uses[name := dice.deal(names)]:
         return None
     new = _Additions(draft, dice, _first_reader(draft, name))
-    if (source := new.op(words.any_op(dice), name, draft.types[name])) is None:
+    if (source := new.op(choose(dice), name, draft.types[name])) is None:
         return None
     splices = _moved(draft, name, source)
     if len(splices) > 1 and dice.chance(0.4):
@@ -353,3 +367,25 @@ def _insert(words: Vocabulary, names: Sequence[str], draft: Draft, dice: Dice) -
     reader = splices[0].reader if len(splices) < draft.uses[name] else ""
     where = {"": "", None: " as an output"}.get(reader, f" in %{reader}")
     return new.edit("ops", f"{new.say(source)} stands for %{name}{where}", *splices)
+
+
+def near(edit: Edit, draft: Draft, dice: Dice) -> Edit | None:
+    """Adds the same op as `edit` does, but takes its next result or changes an attribute."""
+    if not isinstance(edit, Rewire) or not edit.steps:
+        return None
+    *others, step = edit.steps
+    if len(step.results) > 1:
+        turned = dict[Ref, Ref](zip(step.results, (*step.results[1:], step.results[0])))
+        splices = tuple(
+            each._replace(sources=tuple(turned.get(x, x) for x in each.sources))
+            for each in edit.splices
+        )
+        return replace(edit, description=f"{edit.description}, by its next result", splices=splices)
+    own = [x for x in step.definition.attrs if x.kind.name not in ("array", "dtype", "shape")]
+    if not own:
+        return None
+    name, kind, _ = dice.deal(own, step.op)
+    types = {**draft.types, **dict(edit.types)}
+    value = kind.candidate(dice, step.attrs.get(name), [types[x].shape for x in step.reads])
+    steps = (*others, step.replace(attrs={**step.attrs, name: value}))
+    return replace(edit, description=f"{edit.description}, with {name} {show(value)}", steps=steps)

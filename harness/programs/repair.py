@@ -166,15 +166,18 @@ def _with_multiples(draft: Draft, step: Step) -> Iterator[Draft]:
     if not counts or not step.reads or step.reads[0] not in draft.types:
         return
 
-    def grown(draft: Draft, name: str, axis: int) -> Draft:
+    def grown(draft: Draft, name: str, axis: int, factor: float = counts[0]) -> Draft:
         shape = draft.types[name].shape if name in draft.types else ()
-        new = tuple(n * counts[0] if i == axis else n for i, n in enumerate(shape))
+        new = tuple(round(n * factor) if i == axis else n for i, n in enumerate(shape))
         above = {x: leaf_type(draft, x) for x in draft.leaves if x in draft.upstream([name])}
         return retyped(
             draft, {x: t._replace(shape=new) for x, t in above.items() if t.shape == shape}
         )
 
-    for axis in range(len(draft.types[step.reads[0]].shape)):
+    axes = range(len(draft.types[step.reads[0]].shape))
+    # The first operand stays if it can, since what the pass matches often leads to it.
+    yield from (grown(draft, name, i, 1 / counts[0]) for name in step.reads[1:2] for i in axes)
+    for axis in axes:
         first = grown(draft, step.reads[0], axis)
         yield from (first, *(grown(first, name, 0) for name in step.reads[1:2]))
 

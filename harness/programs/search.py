@@ -21,6 +21,7 @@ from functools import partial
 from itertools import chain, product, repeat
 
 from opgauge.compiler.ir import Graph
+from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS, Op
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.harness.programs import graph_edits, value_edits
@@ -41,6 +42,8 @@ TRIES = 4
 FRESH_STARTS, MAX_BASE_EDITS, MAX_RIDERS = 0.6, 3, 3
 MAX_OPENINGS = 24
 MAX_CROWD, MAX_CROWD_OPS = 7, 32
+# The share of crowds for a pass that compares ops with each other.
+COMPARING = 0.5
 
 
 @dataclass
@@ -89,6 +92,12 @@ def own_ops() -> list[Op]:
     return [op for name, op in sorted(OPS.items()) if "." not in name and name != "assert_close"]
 
 
+def _has_copies(draft: Draft) -> bool:
+    return len({(x.op, *map(repr, x.operands), exact_key(x.attrs)) for x in draft.work}) < len(
+        draft.work
+    )
+
+
 class Search:
     """Yields distinct valid neighbours. Whoever runs one calls `learn` before taking the next."""
 
@@ -105,12 +114,14 @@ class Search:
         proposers = [
             *(value_edits.shapes, value_edits.dtypes),
             *(partial(each, self.words) for each in (graph_edits.ops, graph_edits.operands)),
-            partial(graph_edits.uses, self.words),
+            *(partial(each, self.words) for each in (graph_edits.uses, graph_edits.named_ops)),
             *(value_edits.attributes, value_edits.constants, *proposers),
         ]
         self.proposers = [(each, 1.0) for each in proposers]
         self.proposers += [(each.places, each.share) for each in VARIATIONS.values()]
         self.seen: set[Hashable] = {each.identity for each in self.grounds}
+        # Whoever tests a pass on one op twice expects it to compare them.
+        self.compares = any(_has_copies(each.draft) for each in self.grounds)
         self.kept: list[Neighbour] = []
         self.places: dict[Neighbour, list[tuple[Place, float]]] = {}
         self.records: dict[Hashable, _Record] = defaultdict(_Record)
@@ -196,7 +207,7 @@ class Search:
         count = dice.randint(0, MAX_RIDERS) if any(safe) else 0
         riders = set(dice.choices(range(len(places)), safe, k=count) if count else ()) - {focus}
         record, _, adds_ops = records[focus]
-        crowds = dice.chance(record.crowding) and not adds_ops
+        crowds = dice.chance(COMPARING if self.compares else record.crowding * (not adds_ops))
         # The pass fires on a crowd for the sake of its base, which says nothing of the place.
         self.fresh = [None if crowds else places[focus][0].key]
         for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
@@ -231,11 +242,13 @@ class Search:
         return None
 
     def _crowd(self, base: Neighbour, place: Place) -> Neighbour | None:
-        """Some numbers are followed by one that is nearly the same."""
+        """Some numbers are followed by one that is nearly the same, and so are new ops."""
         edits, last = list[Edit](), None
         for _ in range(min(MAX_CROWD, MAX_CROWD_OPS // (len(base.draft.steps) or 1))):
             version = self._edited(last or base, place, tries=1, is_close=bool(last))
             edits += [version.edits[-1]] if version and version.is_small else []
+            if self.compares and edits and version and version.is_small:
+                edits += filter(None, [graph_edits.near(edits[-1], base.draft, self.dice)])
             is_number = bool(edits) and edits[-1].kind == "constants"
             last = version if is_number and not last and self.dice.chance(0.35) else None
         edits = list({edit.description: edit for edit in edits}.values())
