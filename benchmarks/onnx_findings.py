@@ -95,6 +95,7 @@ MODELS = {
         ),
     ],
     "onnxslim": [
+        ("open-size", "(float[N] x, float[2] z) => (float[2] y) { y = Add(x, z) }", 1),
         (
             "no-axes",
             '<ir_version: 6, opset_import: ["" : 11]> g (float[1] x) => (float[1] y)'
