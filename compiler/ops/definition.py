@@ -45,6 +45,7 @@ class Op:
     operands: tuple[str, ...] = ("x",)
     optional_operands = 0  # how many trailing operands may be left out
     variadic = False  # the one operand is a list of values
+    several_results = False  # the search tries these more, since passes often expect only one
     attrs: tuple[Attr, ...] = ()
     # The operands that are really attributes, such as a shape that is given as a constant.
     operand_kinds: Mapping[int, Kind] = {}

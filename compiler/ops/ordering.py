@@ -107,6 +107,7 @@ class TopK(Op):
     """The `k` largest (or smallest) elements along `axis` in order, and their indices."""
 
     name = "top_k"
+    several_results = True
     numerics = "extreme"
     attrs = (Attr("k", COUNT), Attr("axis", AXIS, -1), Attr("largest", FLAG, True))
     library = "NumPy"

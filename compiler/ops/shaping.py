@@ -116,6 +116,7 @@ class Split(Op):
     """A list of parts along `axis`: so many equal ones, or those between the given indices."""
 
     name = "split"
+    several_results = True
     attrs = (Attr("indices_or_sections", ONE_OR_MANY), Attr("axis", AXIS, 0))
 
     def result(self, node: Node) -> list[Value]:

@@ -35,6 +35,7 @@ class Vocabulary:
         self.ops = [op for op in ops if op.operands]
         self.unary = [op for op in self.ops if op.family and op.family.endswith("unary")]
         self.binary = [op for op in self.ops if op.elementwise and len(op.operands) == 2]
+        self.several = [op for op in self.ops if op.several_results]
         self.structural = [op for op in self.ops if not (op.elementwise or op in self.unary)]
         # An op that only holds an array is another spelling of a constant, for passes that name it.
         self.sources = [
@@ -53,8 +54,8 @@ class Vocabulary:
         self.named = list(dict.fromkeys((*self.named, *found)))
 
     def any_op(self, dice: Dice) -> Op:
-        pool = dice.deal((self.named, self.unary, self.binary, self.structural, self.ops))
-        return dice.pick(pool or self.ops)
+        pools = self.named, self.unary, self.binary, self.several, self.structural, self.ops
+        return dice.pick(dice.deal(pools) or self.ops)
 
     def named_op(self, dice: Dice) -> Op:
         return dice.deal([op for op in self.named if op.operands] or self.ops)
