@@ -56,7 +56,11 @@ def main():
         [name, *timed(graph, test_passes=[item], base_passes=BASE_PASSES)]
         for name, (graph, item) in CHECKS.items()
     ]
-    buggy = next(each.buggy for each in REWRITES if each.name == "scale_across_relu")
+    named = {each.name: each for each in REWRITES}
+    fold, buggy = named["norm_into_filters"], named["scale_across_relu"].buggy
+    conv = program(fold.happy, [2, 3, 8, 8], [4, 3, 3, 3])
+    found = timed(conv, test_passes=[fold.correct], **fold.options)
+    rows.append(["fold a batch norm into a convolution", *found])
     large = program(long_chain, [8, 16], [8, 16])
     feeds = list(np.random.default_rng(0).uniform(-1, 1, (2, 8, 16)).astype("float32"))
     rows.append(
