@@ -35,7 +35,8 @@ if TYPE_CHECKING:
     from opgauge.compiler.tracer.dispatch.session import Point
 
 MAX_TRANSLATIONS = 8
-MAX_LINES = 7000  # which LLVM compiles in about half a second
+# Of source. LLVM takes about half a second for so many, and Numba several.
+MAX_LINES = {"cpu": 7000, "numba": 500}
 # Rough nanoseconds: for going in and out, and what Python would take for a unit of work.
 ENTRY_COST, UNIT_GAIN = 6000, 10
 _resumable = lru_cache(maxsize=256)(resumable)
@@ -122,7 +123,7 @@ def loop_segment(point: Point, function: FunctionType, state: Sequence[Any]) -> 
     with ExitStack() as end:
         cx = translate(point, function, state, end)
         source = procedures.source_of(cx.code, target)
-        if source.count("\n") > MAX_LINES:
+        if source.count("\n") > MAX_LINES[target]:
             raise Refused("it is too long")
         guards = [text for name, text in dict.fromkeys(cx.graph.checks) if name is None]
         runner = _Runner(point, cx, procedures.load(source, target))
