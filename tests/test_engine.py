@@ -131,11 +131,17 @@ def test_the_guilty_pass_of_a_foreign_chain_is_named():
         check_pass(FLOORS, base_passes=passes[1:2], test_passes=passes[:1], **QUICK)
 
 
-def test_each_distinct_cause_is_shown_the_most_ordinary_first():
-    first, *others = survey(FLOORS, test_passes=[merge_floors], **QUICK).faults
-    assert first.kind == "wrong values" and "nan" not in str(first.graph)
+@pytest.mark.parametrize("seed", range(3))
+def test_each_distinct_cause_is_shown_the_most_ordinary_first(seed):
+    @two_floors.rewrite
+    def also_overflows(x, a, b):
+        return ops.maximum(x * 4.0 / 4.0, b)
+
+    first, *others = survey(FLOORS, test_passes=[also_overflows], seed=seed, **QUICK).faults
+    assert first.kind == "wrong values" and "operand 1" in first.varied
+    assert all(np.abs(feed).max() < 1e6 for feed in first.feeds)
+    assert any(np.abs(each.feeds[0]).max() > 1e37 for each in others)
     assert "wrong shape or dtype" in {finding.kind for finding in others}
-    assert any("nan" in str(finding.graph) for finding in others)
 
 
 def test_a_seed_is_as_the_option():
