@@ -116,11 +116,16 @@ def test_a_child_process_gives_feedback_and_a_foreign_pass_sees_every_spelling()
 
 
 def test_a_neighbour_that_we_fail_to_build_costs_no_verdict(monkeypatch):
+    @rule_for("positive")
+    def only_for_matrices(node):
+        (x,) = node.inputs
+        return (x if x.ndim == 2 else x + x) if hasattr(x, "node") else Decline()
+
     monkeypatch.setattr(value_edits, "other_dtype", lambda dice: {}["ours"])
     with pytest.raises(KeyError):
-        check_pass(POSITIVE, test_passes=[drop_positive], **QUICK)
+        check_pass(POSITIVE, test_passes=[only_for_matrices], **QUICK)
     monkeypatch.delenv(search.STRICT)
-    found = survey(POSITIVE, test_passes=[drop_positive], **QUICK)
+    found = survey(POSITIVE, test_passes=[only_for_matrices], **QUICK)
     assert found.faults and "opgauge itself failed" in found.notes[0]
 
 
@@ -149,7 +154,9 @@ def test_a_long_search_prints_findings_as_they_come_and_keeps_them_on_ctrl_c(tmp
     (tmp_path / "g.txt").write_text(str(POSITIVE))
     words = shlex.split("check g.txt --pass rules:rare --neighbours 1 --minutes 5 --out found")
     command = [sys.executable, "-m", "opgauge", *words]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+    # A shell's background jobs ignore Ctrl-C, and so would their children.
+    heeds = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL), "cwd": tmp_path}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **heeds) as process:
         assert any(line.startswith("wrong values from rule rare") for line in process.stdout)
         process.send_signal(signal.SIGINT)
         rest = process.stdout.read()
