@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -174,6 +174,14 @@ class Finding:
         return self.shrunk.cause
 
     @property
+    def outline(self) -> Hashable:
+        """Equal for two that other edits led to, but that shrank to the same ops and types."""
+        if self.shrunk.run.subject.causes_by_attribute:
+            return self.cause
+        nodes = self.graph.nodes
+        return self.cause[:-1], *((n.op, *(x.type for x in (*n.values, *n.outputs))) for n in nodes)
+
+    @property
     def headline(self) -> str:
         when = f"when {self.varied}" if self.varied else "on the program as written"
         return f"{self.kind} from {self.first.blame.culprit}, {when}"
@@ -245,7 +253,7 @@ def findings_of(failures: Iterable[Failure], known: Sequence[Cause] = ()) -> lis
                 continue
             # Two failures that looked different may shrink to the same one.
             new = finding_of(failure)
-            causes.append(new.cause)
+            causes += [new.cause, *(x.cause for x in found if x.outline == new.outline)]
         if _among(known, causes) is not None:
             continue
         if (at := _among([x.cause for x in found], causes)) is None:

@@ -40,7 +40,8 @@ def within(seconds: float) -> Iterator[None]:
         yield
         return
     previous = signal.signal(signal.SIGVTALRM, _expire)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    # It repeats, because Python drops an exception that is raised in a finaliser.
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 0.2)
     try:
         yield
     finally:

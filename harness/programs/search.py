@@ -114,8 +114,9 @@ class Search:
         proposers = [
             *(value_edits.shapes, value_edits.dtypes),
             *(partial(each, self.words) for each in (graph_edits.ops, graph_edits.operands)),
-            *(partial(each, self.words) for each in (graph_edits.uses, graph_edits.named_ops)),
+            partial(graph_edits.uses, self.words),
             *(value_edits.attributes, value_edits.constants, *proposers),
+            partial(graph_edits.named_ops, self.words),
         ]
         self.proposers = [(each, 1.0) for each in proposers]
         self.proposers += [(each.places, each.share) for each in VARIATIONS.values()]
@@ -179,7 +180,7 @@ class Search:
         for (propose, _), seed in product(self.proposers, seeds):
             yield partial(self._single, seed, propose)
         for seed in seeds:
-            for edits in value_edits.symmetries(seed.draft):
+            for edits in chain(value_edits.symmetries(seed.draft), value_edits.empties(seed.draft)):
                 self.fresh = []
                 yield partial(seed.replayed, [(edit, None) for edit in edits])
         untried = [(x, seed) for seed in seeds for x, _ in self._places(seed) if not x.adds_ops]

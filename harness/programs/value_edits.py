@@ -278,6 +278,11 @@ def symmetries(draft: Draft) -> Iterator[tuple[Edit, ...]]:
         yield twos, cubes
 
 
+def empties(draft: Draft) -> Iterator[tuple[Edit, ...]]:
+    """Draws seldom keep a size of 0, since it hides other faults. So it has turns of its own."""
+    return ((_resize(size, 0),) for size in all_sizes(draft)[:3])
+
+
 def _with_shapes(shapes: dict[str, Shape]) -> Edit | None:
     what = ", ".join(f"%{name} has shape {list(shape)}" for name, shape in shapes.items())
     fits = all(len(shape) <= MAX_RANK for shape in shapes.values())
