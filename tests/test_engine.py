@@ -140,7 +140,7 @@ def test_each_distinct_cause_is_shown_the_most_ordinary_first(seed):
     first, *others = survey(FLOORS, test_passes=[also_overflows], seed=seed, **QUICK).faults
     assert first.kind == "wrong values" and "operand 1" in first.varied
     assert all(np.abs(feed).max() < 1e6 for feed in first.feeds)
-    assert any(np.abs(each.feeds[0]).max() > 1e37 for each in others)
+    assert any(np.abs(feed).max(initial=0) > 1e37 for each in others for feed in each.feeds)
     assert "wrong shape or dtype" in {finding.kind for finding in others}
 
 

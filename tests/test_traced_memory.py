@@ -247,3 +247,11 @@ def test_a_change_to_a_base_class_is_noticed(line, name, change):
 
 
 Pair = collections.namedtuple("Pair", "v w")
+
+
+def test_a_sum_of_repeated_bytes_compiles():
+    def stacked(b):
+        return b + np.stack([b[...], b], 0)
+
+    b = np.broadcast_to(np.arange(51, dtype=np.uint8).reshape(17, 3), (3, 17, 3))
+    np.testing.assert_array_equal(jit(stacked)(b), stacked(b), strict=True)

@@ -178,7 +178,7 @@ class Finding:
         """Equal for two that other edits led to, but that shrank to the same ops and types."""
         if self.shrunk.run.subject.causes_by_attribute:
             return self.cause
-        nodes = self.graph.nodes
+        nodes = (node for node in self.graph.nodes if node.op != "constant")
         return self.cause[:-1], *((n.op, *(x.type for x in (*n.values, *n.outputs))) for n in nodes)
 
     @property

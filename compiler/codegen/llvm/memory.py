@@ -5,6 +5,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from opgauge.compiler.codegen.llvm.writer import Function, Reg, integer, integers, vector_type
+from opgauge.compiler.codegen.storage import padded
 
 # Lanes that lie within this many vectors' worth of memory are loaded whole and then shuffled.
 MAX_SPREAD = 8
@@ -84,7 +85,9 @@ def _shuffled(out: Function, place: Place) -> Reg | None:
         pairs = zip(parts[::2], [*parts[1::2], None])
         parts = [out.shuffle(a, range(2 * a.lanes), b) for a, b in pairs]
     loaded = {offset: i for i, offset in enumerate(offset for run in runs for offset in run)}
-    return _permuted(out, parts[0], [loaded[offset] for offset in place.offsets])
+    picks = [loaded[offset] for offset in place.offsets]
+    # Spare lanes repeat the last. With zeros there, LLVM's x86 back end never ends on some bytes.
+    return _permuted(out, parts[0], picks + picks[-1:] * (padded(len(picks)) - len(picks)))
 
 
 def _permuted(out: Function, x: Reg, picks: Sequence[int]) -> Reg:
