@@ -59,7 +59,10 @@ def test_a_wrong_decomposition_is_found_and_shrunk(monkeypatch, tmp_path):
         return right(x, **attrs) + 1
 
     campaign = Campaign(("graphs",))
-    seeds = (n for n in range(500) if "mean" in random_graph(n)[0].op_counts())
+    # These are made of means, and would be blamed in its place.
+    users = {"std", "var", "layer_norm", "batch_norm", "rms_norm"}
+    held = ((n, random_graph(n)[0].op_counts()) for n in range(500))
+    seeds = (n for n, names in held if "mean" in names and users.isdisjoint(names))
     with monkeypatch.context() as patch:
         patch.setattr(OPS["mean"], "decompose", off_by_one, raising=False)
         # Kernels are cached by their graph, which for an unoptimised one would hide the change.

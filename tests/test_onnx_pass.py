@@ -80,7 +80,7 @@ def test_a_pass_that_only_renames_does_not_fire():
 
 def test_a_reproducer_fails_without_opgauge(tmp_path):
     passes = [onnx_pass(too_tolerant)]
-    result = survey(CORPUS["add_zero_log"], test_passes=passes, reproducers=tmp_path, neighbours=90)
+    result = survey(CORPUS["add_zero_log"], test_passes=passes, reproducers=tmp_path)
     script = result.faults[0].reproducer
     assert "opgauge" not in script.read_text()
     run = subprocess.run([sys.executable, script], capture_output=True, text=True)

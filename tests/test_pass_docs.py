@@ -17,7 +17,7 @@ def test_the_page_of_passes_is_current():
 def test_the_examples_of_rules_run():
     page = (ROOT / "docs" / "rules.md").read_text(encoding="utf-8")
     blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    assert len(blocks) == 4
+    assert len(blocks) == 5
     saved = dict(PASSES)
     try:
         exec("\n".join(blocks), {"__name__": "rules"})

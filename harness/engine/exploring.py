@@ -87,6 +87,8 @@ class Explorer:
         self.granted: frozenset[str] = frozenset()  # the freedoms of any neighbour
         self.explained: list[tuple[set[Hashable], Failure]] = []
 
+    # A pass that computes with our extreme constants must not fill its author's run with warnings.
+    @np.errstate(all="ignore")
     def explore(self, graph: Graph, feeds: Sequence[Array], budget: int) -> None:
         given = {graph.names[value]: feed for value, feed in zip(graph.inputs, feeds)}
         self.data = Data(self.rng, given, finite="finite" in self.subject.tolerance.freedoms)

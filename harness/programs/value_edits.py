@@ -197,10 +197,11 @@ def other_array(dice: Dice, old: Array) -> Array:
 
 
 def other_dtype(dice: Dice) -> DType:
-    """Half of them are floats or the commonest integer, which is where most passes fire."""
+    """Half of them are floats or the commonest integer, which is where most passes fire, or are
+    named by the pass."""
     named = [word for word in dice.words if word in DTYPES]
-    common = ["float16", "float32", "float64", "int32", *named]
-    return DTYPES[dice.deal(dice.pick((common, [*DTYPES])))]
+    common = [*dict.fromkeys(("float16", "float32", "float64", "int32", *named))]
+    return DTYPES[dice.deal(dice.deal((common, [*DTYPES], named or common, [*DTYPES]), "pool"))]
 
 
 def _every_dtype(draft: Draft, dice: Dice) -> Edit | None:
