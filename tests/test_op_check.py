@@ -224,3 +224,11 @@ def test_the_record():
         "libraries": ["BLAS"],
         "gradients": True,
     }
+
+
+def test_an_einsum_that_overflows_by_its_strides_has_two_answers():
+    x, scale = np.float32([[[100, 0, -800]]])[..., ::2], np.float32([[[3e38]]])
+    with np.errstate(all="ignore"):
+        assert np.isnan(np.einsum("abc,adb->bd", x, scale))
+        assert np.isinf(np.einsum("abc,adb->bd", x.copy(), scale))
+    check_op(lambda a, b: (np.einsum("abc,adb->bd", a, b), -a), [x, scale], gradients=False)

@@ -255,3 +255,20 @@ def test_a_sum_of_repeated_bytes_compiles():
 
     b = np.broadcast_to(np.arange(51, dtype=np.uint8).reshape(17, 3), (3, 17, 3))
     np.testing.assert_array_equal(jit(stacked)(b), stacked(b), strict=True)
+
+
+@pytest.mark.parametrize("way", ["copyto", "index", "ufunc"])
+def test_a_mask_that_lies_in_its_target(way):
+    def write(a):
+        if way == "copyto":
+            np.copyto(a.T, a, where=a)
+        elif way == "index":
+            a.T[a] = False
+        else:
+            np.logical_not(a, out=a.T, where=a)
+
+    for shift in range(7):
+        ours, numpys = (((np.arange(16) + shift) % 7).reshape(4, 4).astype(bool, "F") for _ in "ab")
+        jit(write)(ours)
+        write(numpys)
+        np.testing.assert_array_equal(ours, numpys)

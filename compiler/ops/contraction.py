@@ -212,14 +212,23 @@ class Einsum(Op):
         return _rounded_once(lambda *xs: np.einsum(subscripts, *xs, optimize=many), *operands)
 
     def undefined(self, *operands: Array, subscripts: str) -> Array | None:
-        """NumPy may take a common factor out of a sum. If it is infinite, that can avoid a NaN."""
+        """For some strides NumPy takes a common factor out of a sum. If it is infinite, that can
+        avoid a NaN. It also changes what overflows."""
         inputs, output, sizes = _parse(subscripts, tuple(x.shape for x in operands))
         own = [dict(zip(labels, x.shape)) for labels, x in zip(inputs, operands)]
         summed = [label for label in sizes if label not in output]
         has_factor = any(each.get(label, 1) < sizes[label] for each in own for label in summed)
-        if not has_factor or not any(np.isinf(x).any() for x in operands):
+        if not has_factor:
             return None
-        return np.asarray(~np.isfinite(self.reference(*operands, subscripts=subscripts)))
+        if any(np.isinf(x).any() for x in operands):
+            return np.asarray(~np.isfinite(self.reference(*operands, subscripts=subscripts)))
+        if len(operands) != 2 or not all(x.dtype in (np.float32, np.float64) for x in operands):
+            return None
+        with np.errstate(all="ignore"):
+            one = self.reference(*operands, subscripts=subscripts)
+            other = self.reference(*(x.copy() for x in operands), subscripts=subscripts)
+        is_same = (one == other) | (np.isnan(one) & np.isnan(other))
+        return np.asarray(~is_same & ~(np.isfinite(one) & np.isfinite(other)))
 
     def decompose(self, *operands: Value, subscripts: str) -> Value:
         inputs, output, sizes = _parse(subscripts, tuple(x.shape for x in operands))

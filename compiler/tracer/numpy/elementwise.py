@@ -182,7 +182,8 @@ def store(
         memory.write(out, value)
     else:
         check(out=out, where=mask)
-        memory.write(out, value, memory.read(array_of(graph, mask)))
+        memory.require_steady(mask := array_of(graph, mask), out)
+        memory.write(out, value, memory.read(mask))
     return out
 
 

@@ -62,6 +62,7 @@ def assign(x: ArrayVariable, key: Variable, new: Variable, add: bool = False) ->
     graph, new = x.graph, look(x.graph, new)
     parts = _parts(graph, key)
     if len(parts) == 1 and _is_mask(parts[0]) and not add:
+        memory.require_steady(array_of(graph, parts[0]), x)
         selections.assign(x, array_of(graph, parts[0]), new)
         return
     view, indices, leading, is_element = _select(x, parts)
@@ -90,12 +91,7 @@ def _is_copied_unbuffered(target: ArrayVariable, source: ArrayVariable) -> bool:
     """For one axis NumPy only picks a direction, which protects a source of the same stride."""
     if target.ghost.ndim != 1 or source.ghost.size <= 1:
         return False
-    if source.storage is target.storage:
-        shared = layouts.share_elements(source.ghost, target.ghost)
-    else:
-        outside = source.storage.tracker and target.storage.tracker
-        shared = bool(outside) and source.storage.may_overlap(target.storage)
-    return shared and source.ghost.strides[-1] != target.ghost.strides[0]
+    return memory.overlap(source, target) and source.ghost.strides[-1] != target.ghost.strides[0]
 
 
 def _is_mask(part: Variable) -> bool:

@@ -309,6 +309,19 @@ def _current(x: ArrayVariable) -> Version:
     return graph.get(storage)  # type: ignore[no-any-return]
 
 
+def overlap(a: ArrayVariable, b: ArrayVariable) -> bool:
+    if a.storage is b.storage:
+        return layouts.share_elements(a.ghost, b.ghost)
+    return bool(a.storage.tracker and b.storage.tracker) and a.storage.may_overlap(b.storage)
+
+
+def require_steady(mask: ArrayVariable, target: ArrayVariable) -> None:
+    """NumPy reads a mask as it writes, so one that lies in the target may change on the way."""
+    is_same = mask.storage is target.storage and _place(mask.ghost) == _place(target.ghost)
+    if not is_same and overlap(mask, target):
+        raise GraphBreak("a mask overlaps the array that is written through it")
+
+
 def _place(ghost: Array) -> Any:
     """What tells apart two views of a storage: where they start, and how they step."""
     return ghost.__array_interface__["data"][0], ghost.shape, ghost.strides
