@@ -231,4 +231,5 @@ def test_an_einsum_that_overflows_by_its_strides_has_two_answers():
     with np.errstate(all="ignore"):
         assert np.isnan(np.einsum("abc,adb->bd", x, scale))
         assert np.isinf(np.einsum("abc,adb->bd", x.copy(), scale))
-    check_op(lambda a, b: (np.einsum("abc,adb->bd", a, b), -a), [x, scale], gradients=False)
+    with pytest.raises(Inconclusive, match="overflow could explain"):
+        check_op(lambda a, b: (np.einsum("abc,adb->bd", a, b), -a), [x, scale], gradients=False)
