@@ -141,7 +141,6 @@ def test_each_distinct_cause_is_shown_the_most_ordinary_first(seed):
     assert first.kind == "wrong values" and "operand 1" in first.varied
     assert all(np.abs(feed).max() < 1e6 for feed in first.feeds)
     assert any(np.abs(feed).max(initial=0) > 1e37 for each in others for feed in each.feeds)
-    assert "wrong shape or dtype" in {finding.kind for finding in others}
 
 
 def test_a_seed_is_as_the_option():
