@@ -82,24 +82,25 @@ def square_of_root(sound, node):
     return if_same_type(b, node)
 
 
-def masked_scores(x: Value, mask: Value, c: Scalar):
-    return x + (1.0 - mask) * c
+def masked_scores(x: Value, mask: Value, c: Scalar, one: Scalar):
+    return x + (one - mask) * c
 
 
 @rule(
     "fresh-1",
     5,
     masked_scores,
-    lambda x, y: masked_scores(x, y, -4.0),
+    lambda x, y: masked_scores(x, y, -4.0, 1.0),
     floats(0.75, 0.5, -1.25, 2, dtype="float32"),
     floats(1, 0, 1, 0, dtype="float32"),
     freedoms=LOOSE,
 )
-def distribute_mask(sound, x, mask, c):
+def distribute_mask(sound, x, mask, c, one):
     """Distributes without leave, and a huge constant then swallows the scores.
 
     jax-ml/jax#6566"""
-    return (x + c) - mask * c if is_wide(x, mask) and number(c) and abs(c) <= 1e30 else None
+    fits = is_wide(x, mask) and number(c) and abs(c) <= 1e30 and number(one) and one == 1
+    return (x + c) - mask * c if fits else None
 
 
 def product_of_exps(x, y):

@@ -5,6 +5,7 @@ import numpy as np
 from corpus.rewrites.data import drawn
 from corpus.rewrites.helpers import fixed, integral, made_by, number, operands, real
 from opgauge import Graph, Value, ops
+from opgauge.compiler.ops import OPS
 
 ZEROS = ["signed_zeros"]
 M, N, W, V, ROW = (
@@ -38,7 +39,7 @@ def rebuilt(graph, changes, gone=()):
 
 
 def applied(node, inputs, **attrs):
-    return getattr(ops, node.op).apply(list(inputs), {**node.attrs, **attrs})
+    return OPS[node.op].apply(list(inputs), {**node.attrs, **attrs})
 
 
 def redo(node, *inputs, **attrs):
