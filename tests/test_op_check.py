@@ -233,3 +233,15 @@ def test_an_einsum_that_overflows_by_its_strides_has_two_answers():
         assert np.isinf(np.einsum("abc,adb->bd", x.copy(), scale))
     with pytest.raises(Inconclusive, match="overflow could explain"):
         check_op(lambda a, b: (np.einsum("abc,adb->bd", a, b), -a), [x, scale], gradients=False)
+
+
+def test_a_mean_over_a_flat_roll_beside_another_reader():
+    def both(x):
+        rolled = builder.roll(x, 3)
+        return builder.mean(rolled, 1), builder.tanh(
+            builder.scale(builder.scale(rolled, 2, 1.5), -1, 0, False)
+        )
+
+    builder = NetBuilder()
+    graph = builder.build(both(builder.create_input("float32", [2, 2, 2, 2])))
+    check_op(graph, [np.arange(1, 17, dtype="f").reshape(2, 2, 2, 2)], gradients=False)

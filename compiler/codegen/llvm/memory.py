@@ -41,6 +41,10 @@ def load(out: Function, place: Place, mask: Reg | None) -> Reg:
         return _read(out, place._replace(pointer=out.select(mask, place.pointer, spare)), 0, 0)
     if mask is None and place.offsets is not None and (found := _shuffled(out, place)):
         return found
+    if mask is not None and place.offsets is None and place.pointer.lanes == mask.lanes == 2:
+        # With AVX-512, LLVM loses a lane of some masked gathers of two.
+        wider = place._replace(pointer=out.resize(place.pointer, 8))
+        return out.resize(load(out, wider, out.resize(mask, 8)), 2)
     pointer, mask = _masked_operands(out, place, mask)
     zeros = Reg("zeroinitializer", place.element, mask.lanes)
     name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zeros.suffix}.{pointer.suffix}"
