@@ -20,7 +20,7 @@ VIEWS = ("ops", "passes", "cases", "cases?query=off+int8", "cases?disagree=on", 
 PLUGIN_COST = """
 import time, pytest, pluggy
 start = time.perf_counter()
-import opgauge.harness.plugin.hooks as plugin
+import opgauge.harness.plugin.hooks as ours
 spent = [time.perf_counter() - start]
 def timed(hook):
     def call(*args):
@@ -34,7 +34,7 @@ class Timer:
     def pytest_plugin_registered(self, plugin, manager):
         for caller in manager.get_hookcallers(plugin) or ():
             for impl in caller.get_hookimpls():
-                if impl.plugin is plugin and not impl.wrapper:
+                if impl.plugin is plugin is ours and not impl.wrapper:
                     impl.function = timed(impl.function)
 assert pytest.main(["-q", "-p", "no:cacheprovider"], [Timer()]) == 0 and len(spent) > 100
 print(sum(spent))
