@@ -294,7 +294,7 @@ class Passes(Subject):
             model = bridge.export(run.before)
             stage = Foreign(bridge, model, run.before, bridge.load(model, run.before))
             # A back end may go wrong only on a later call, so this one gets the same past.
-            for feeds in run.result.calls[:-1] if isinstance(run.result, Foreign) else ():
+            for feeds in run.result.past if isinstance(run.result, Foreign) else ():
                 with suppress(OpgaugeError):
                     stage(*feeds)
         elif self.target is None or run.fault:

@@ -52,7 +52,9 @@ class Foreign:
     model: Any
     source: Graph
     runner: Runner
-    calls: list[Sequence[Array]] = field(default_factory=list)  # if it may remember them
+    # If it may remember them: the calls that returned, and those of them before the latest call.
+    calls: list[Sequence[Array]] = field(default_factory=list)
+    past: list[Sequence[Array]] = field(default_factory=list)
 
     @cached_property
     def graph(self) -> Graph:
@@ -75,9 +77,11 @@ class Foreign:
         return self.bridge.allowances(self.model, self.source)
 
     def __call__(self, *feeds: Array) -> Sequence[Array]:
+        self.past[:] = self.calls
+        results = self.runner(*feeds)
         if self.bridge.is_back_end:
             self.calls.append(feeds)
-        return self.runner(*feeds)
+        return results
 
 
 Stage = Native | Foreign
