@@ -6,7 +6,6 @@ import reprlib
 from collections.abc import Callable, Iterable
 from numbers import Real
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,13 +14,13 @@ from opgauge.compiler.ir.types import DType, as_dtype, is_float, is_supported
 from opgauge.errors import OpgaugeError, unknown
 
 
-def check_flag(name: str, value: Any, *, or_none: bool = False) -> None:
+def check_flag(name: str, value: object, *, or_none: bool = False) -> None:
     if not isinstance(value, bool | np.bool_) and not (or_none and value is None):
         choices = "True, False or None" if or_none else "True or False"
         raise OpgaugeError(f"{name} must be {choices}, not {reprlib.repr(value)}")
 
 
-def check_keywords(names: Iterable[str], function: Callable[..., Any]) -> None:
+def check_keywords(names: Iterable[str], function: Callable[..., object]) -> None:
     """For options that are handed on, so that an error does not name a function unseen."""
     parameters = inspect.signature(function).parameters.values()
     known = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
@@ -49,7 +48,7 @@ def explicit_tolerance(max_relative_error: float | None, all_equal: bool) -> flo
 
 
 def lossy_tolerance(
-    precision: Any, min_sqnr: float | None, explicit: float | None
+    precision: object, min_sqnr: float | None, explicit: float | None
 ) -> tuple[DType | None, float | None]:
     if sum(x is not None for x in (precision, min_sqnr, explicit)) > 1:
         raise OpgaugeError("give only one of precision, min_sqnr and an explicit tolerance")
@@ -65,7 +64,7 @@ def lossy_tolerance(
     return dtype, float(min_sqnr)
 
 
-def as_folder(reproducers: Any) -> Path | bool:
+def as_folder(reproducers: object) -> Path | bool:
     if isinstance(reproducers, bool):
         return reproducers
     if not isinstance(reproducers, str | os.PathLike) or "\0" in str(reproducers):
@@ -76,7 +75,7 @@ def as_folder(reproducers: Any) -> Path | bool:
     return path
 
 
-def as_outputs(name: str, given: Any) -> list[Array]:
+def as_outputs(name: str, given: object) -> list[Array]:
     """One array, or a list or tuple with one for each output, as a list."""
     arrays = []
     for item in given if isinstance(given, list | tuple) else [given]:

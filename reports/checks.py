@@ -12,7 +12,7 @@ def name_list(check: Check, key: str) -> list[str]:
     return [item for item in found if isinstance(item, str)] if isinstance(found, list) else []
 
 
-def count(check: Any, key: str) -> int:
+def count(check: object, key: str) -> int:
     found = check.get(key) if isinstance(check, dict) else None
     return found if isinstance(found, int) else 0
 

@@ -5,7 +5,6 @@ import codecs
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import pytest
 
@@ -67,7 +66,7 @@ class _Parsed(Exception):
 
 class _Reader:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Any:
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> Iterator[None]:
         raise _Parsed(early_config.known_args_namespace)
         yield
 

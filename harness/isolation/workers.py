@@ -13,6 +13,7 @@ from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from math import inf
 from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
 from time import monotonic
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -81,7 +82,7 @@ class Worker(Generic[Answer]):
             self.pipe.send(sys.path)
             self.pipe.send(function)
 
-    def give(self, args: tuple[Any, ...], seconds: float) -> None:
+    def give(self, args: tuple[object, ...], seconds: float) -> None:
         self.seconds, self.deadline = seconds, monotonic() + seconds
         with suppress(OSError):  # it has died, and `take` will say how
             self.pipe.send((args, seconds))
@@ -113,15 +114,15 @@ def _end_fork(child: int, owner: int) -> int | None:
     return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
 
-def _end_spawn(process: Any, owner: int) -> int | None:
+def _end_spawn(process: BaseProcess, owner: int) -> int | None:
     if os.getpid() != owner:
         return None
     process.kill()
     process.join()
-    return int(process.exitcode)
+    return process.exitcode
 
 
-def _attempt(function: Callable[..., Answer], args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _attempt(function: Callable[..., Answer], args: tuple[object, ...]) -> tuple[object, ...]:
     try:
         return (function(*args),)
     except (Exception, SystemExit) as error:
@@ -134,7 +135,7 @@ def _unpacked(message: tuple[Any, ...]) -> Any:
     return message[0]
 
 
-def _restart(function: Callable[..., Any], pipe: Connection) -> NoReturn:
+def _restart(function: Callable[..., object], pipe: Connection) -> NoReturn:
     script = (
         "import sys; from multiprocessing.connection import Connection\n"
         f"pipe = Connection({pipe.fileno()}); sys.path[:] = pipe.recv()\n"
@@ -147,7 +148,7 @@ def _restart(function: Callable[..., Any], pipe: Connection) -> NoReturn:
         os._exit(1)
 
 
-def _serve(function: Callable[..., Any], pipe: Connection) -> NoReturn:
+def _serve(function: Callable[..., object], pipe: Connection) -> NoReturn:
     try:
         faulthandler.disable()
         for stream in range(3):
@@ -189,7 +190,7 @@ class Sandbox(Generic[Answer]):
         if self.worker:
             self.worker.stop()
 
-    def __call__(self, *args: Any) -> Answer:
+    def __call__(self, *args: object) -> Answer:
         if not (self.worker and self.worker.stop.alive and self.worker.owner == os.getpid()):
             self.worker = self.start()
         if self.worker is None:

@@ -7,18 +7,17 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.watchdog import last_words
-from opgauge.harness.plugin.outcomes import settle, with_checks
+from opgauge.harness.plugin.outcomes import Wrapper, settle, with_checks
 from opgauge.harness.plugin.reruns import options_to_keep
 from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.disk import describe, require_writable
@@ -26,6 +25,9 @@ from opgauge.reports.known import KnownFailures
 from opgauge.reports.merge import confirmed
 from opgauge.reports.records import Record, Results, Run, Shard, State, in_order
 from opgauge.reports.storage import RESULTS, record_from_data
+
+if TYPE_CHECKING:
+    from xdist.workermanage import WorkerController
 
 INTERRUPTED = "the run was interrupted"
 _STOPPED = "the run stopped before this case"
@@ -69,10 +71,13 @@ class Controller:
         # CI cancels a job with SIGTERM, which should leave a report as Ctrl-C does.
         if threading.current_thread() is threading.main_thread():
             previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-            self.config.add_cleanup(lambda: _restore(previous))
+
+            @self.config.add_cleanup
+            def restore() -> None:
+                signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_configure_node(self, node: Any) -> None:
+    def pytest_configure_node(self, node: "WorkerController") -> None:
         channel = node.gateway.newchannel()
         channel.setcallback(self.receive)
         node.workerinput.update(
@@ -83,7 +88,7 @@ class Controller:
         )
         send = node.sendcommand
 
-        def send_if_alive(*args: Any, **kwargs: Any) -> None:
+        def send_if_alive(*args: object, **kwargs: object) -> None:
             # When two workers die together, xdist hands the first one's tests to the second.
             with suppress(OSError):
                 send(*args, **kwargs)
@@ -109,11 +114,11 @@ class Controller:
             self.collection = news
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, node: Any) -> None:
+    def pytest_xdist_node_collection_finished(self, node: "WorkerController") -> None:
         self.ready.add(node.gateway.id)
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_testnodedown(self, node: Any, error: object) -> None:
+    def pytest_testnodedown(self, node: "WorkerController", error: object) -> None:
         if error == "keyboard-interrupt":
             raise KeyboardInterrupt
         if error and node.gateway.id not in self.ready:
@@ -132,7 +137,7 @@ class Controller:
         self.problems.append(f"pytest failed: {excinfo.exconly().splitlines()[-1]}")
 
     @pytest.hookimpl(wrapper=True)  # before pytest counts it, as it may be a known failure
-    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Generator[None, Any, Any]:
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> Wrapper:
         if report.nodeid not in self.ended:
             self._take(report)
         return (yield)
@@ -147,7 +152,7 @@ class Controller:
             self.records[report.nodeid] = record_from_data(json.loads(report.opgauge))
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_handlecrashitem(self, crashitem: str, report: Any) -> None:
+    def pytest_handlecrashitem(self, crashitem: str, report: pytest.TestReport) -> None:
         cause, stack = last_words(self._dump(report.node))
         limits = sorted(self.progress[crashitem].limits)
         overdue = [seconds for due, seconds in limits if due <= time.monotonic()]
@@ -175,7 +180,7 @@ class Controller:
         self.records[report.nodeid] = settle(with_checks(record, checks), report)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, Any, Any]:
+    def pytest_sessionfinish(self, session: pytest.Session) -> Wrapper:
         # Before xdist's own turn, which waits for workers that may be stuck.
         status = session.exitstatus
         if status == pytest.ExitCode.NO_TESTS_COLLECTED and self.settings.shard:
@@ -282,7 +287,7 @@ class Controller:
         )
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, Any, Any]:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Wrapper:
         result = yield  # after pytest's own list of failures
         if self.lines:
             terminalreporter.section("opgauge")
@@ -290,9 +295,5 @@ class Controller:
                 terminalreporter.line(line)
         return result
 
-    def _dump(self, node: Any) -> Path:
+    def _dump(self, node: "WorkerController") -> Path:
         return Path(self.dumps.name, node.gateway.id)
-
-
-def _restore(handler: Any) -> None:
-    signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)

@@ -22,7 +22,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_cmdline_main(config: pytest.Config) -> Generator[None, Any, Any]:
+def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     """Gives a run that reports a worker, so that a crash or a hang costs only one case."""
     option = config.option
     wanted = option.opgauge_report or option.opgauge_update_known_failures
@@ -51,7 +51,9 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError(str(error)) from None
 
 
-def pytest_pycollect_makeitem(collector: Any, name: str, obj: object) -> pytest.Class | None:
+def pytest_pycollect_makeitem(
+    collector: pytest.Module | pytest.Class, name: str, obj: object
+) -> pytest.Class | None:
     """Collects our test classes whatever they are called."""
     marks = getattr(obj, "pytestmark", None) if inspect.isclass(obj) else None
     ours = isinstance(marks, list) and any(mark.name == "opgauge" for mark in marks)

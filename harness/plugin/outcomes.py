@@ -3,13 +3,15 @@
 import json
 import math
 import traceback
-from collections.abc import Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Generator, Mapping, Sequence, Set
 
 import pytest
 
 from opgauge.errors import UnsupportedError
+from opgauge.reports.checks import Check
 from opgauge.reports.records import Known, Record, State
+
+Wrapper = Generator[None, object, object]  # a hook that hands on the result of the others
 
 _LONGEST_TEXT = 50_000
 _DEEPEST = 32
@@ -46,7 +48,7 @@ def gravest(own: Record, subtests: Sequence[Record]) -> Record:
     return min(parts, key=lambda part: _GRAVEST_FIRST.index(part.state))
 
 
-def with_checks(record: Record, checks: Sequence[Mapping[str, Any]]) -> Record:
+def with_checks(record: Record, checks: Sequence[Check]) -> Record:
     """A case that names no op or dtype takes those of its first `check_op`."""
     first = next((check for check in checks if check["kind"] == "op"), {})
     op, dtype = (getattr(record, key) or str(first.get(key) or "") for key in ("op", "dtype"))
@@ -95,12 +97,12 @@ def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
     return reason.removeprefix("Skipped: ")
 
 
-def to_wire(data: Any) -> str:
+def to_wire(data: object) -> str:
     """As JSON, which crosses from a worker whatever text is in it."""
     return json.dumps(_plain(data))
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def _plain(value: object, depth: int = 0) -> object:
     if depth > _DEEPEST:  # as in a list that holds itself
         return "..."
     if isinstance(value, str):

@@ -17,6 +17,7 @@ from opgauge.harness.context import Case, running
 from opgauge.harness.isolation.watchdog import Watchdog
 from opgauge.harness.plugin import cases, outcomes
 from opgauge.harness.plugin.known_failures import Matches
+from opgauge.harness.plugin.outcomes import Wrapper
 from opgauge.harness.plugin.settings import Settings
 from opgauge.reports.known import KnownFailures
 from opgauge.reports.records import Record, State
@@ -81,7 +82,9 @@ class Worker:
         return None
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_make_collect_report(self, collector: pytest.Collector) -> Generator[None, Any, Any]:
+    def pytest_make_collect_report(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         """A module that fails to load, or skips itself, gets a record in place of its cases."""
         self._watch_import()
         report = yield
@@ -101,7 +104,7 @@ class Worker:
         return report
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Generator[None, Any, Any]:
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> Wrapper:
         # Before any deselection, so that a case is treated alike in every part of a run.
         self._identify(items)
         result = yield
@@ -168,7 +171,7 @@ class Worker:
         self._tell(json.dumps(news))
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Wrapper:
         record, seed = item.stash[RECORD], self.settings.seed
         # Other tests are left alone, unless this run has something to tell their checks.
         if cases.is_case(item) or self.reporting or record.known or seed or record.target != "cpu":
@@ -183,9 +186,7 @@ class Worker:
             self._watch(0)
 
     @pytest.hookimpl(optionalhook=True, wrapper=True)
-    def pytest_timeout_set_timer(
-        self, item: pytest.Item, settings: Any
-    ) -> Generator[None, Any, Any]:
+    def pytest_timeout_set_timer(self, item: pytest.Item, settings: Any) -> Wrapper:
         if settings.method == "thread":  # with which pytest-timeout exits, and leaves no word
             self._progress(item, "limit", settings.timeout)
         return (yield)
@@ -200,7 +201,7 @@ class Worker:
         if error := cases.misuse(item):
             raise error
 
-    def _phase(self) -> Generator[None, Any, Any]:
+    def _phase(self) -> Wrapper:
         """Only a subtest is reported while a phase is still running."""
         self.in_test = True
         try:
@@ -209,19 +210,19 @@ class Worker:
             self.in_test = False
 
     @pytest.hookimpl(wrapper=True, specname="pytest_runtest_setup")
-    def pytest_around_setup(self) -> Generator[None, Any, Any]:
+    def pytest_around_setup(self) -> Wrapper:
         return (yield from self._phase())
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, Any, Any]:
+    def pytest_runtest_call(self) -> Wrapper:
         return (yield from self._phase())
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_teardown(self) -> Generator[None, Any, Any]:
+    def pytest_runtest_teardown(self) -> Wrapper:
         return (yield from self._phase())
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_exception_interact(self) -> Generator[None, Any, Any]:
+    def pytest_exception_interact(self) -> Wrapper:
         result = yield  # pytest stops faulthandler's timer here, but the teardown may still hang
         if self.watchdog:
             self.watchdog.timer.resume()
@@ -252,7 +253,9 @@ class Worker:
         return report
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_report_to_serializable(self, report: Any) -> Generator[None, Any, Any]:
+    def pytest_report_to_serializable(
+        self, report: pytest.TestReport | pytest.CollectReport
+    ) -> Wrapper:
         data = yield
         # A lone surrogate in a message cannot be sent, and would take the whole run down.
         return _encodable(data) if report.longrepr else data
@@ -284,9 +287,9 @@ class Worker:
             channel.send(message)
 
 
-def _encodable(data: Any) -> Any:
+def _encodable(data: object) -> object:
     if isinstance(data, dict):
         return {key: _encodable(item) for key, item in data.items()}
-    if type(data) in (list, tuple):
+    if type(data) is list or type(data) is tuple:
         return type(data)(map(_encodable, data))
     return data.encode(errors="backslashreplace").decode() if isinstance(data, str) else data
