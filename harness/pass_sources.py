@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -13,10 +14,12 @@ from opgauge.compiler.ir import Graph
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.passes import PASSES, Pass
 from opgauge.compiler.patterns import Rule
-from opgauge.compiler.runtime import Target
+from opgauge.compiler.runtime import Target, register_target
+from opgauge.compiler.runtime.targets import target_names
 from opgauge.errors import OpgaugeError
 
 _PROJECT_MARKS = ("pyproject.toml", "setup.py", ".git")
+_SPELLED_OUT: set[str] = set()  # the targets that are named by where they are defined
 
 
 def spelling(item: Pass) -> str | None:
@@ -44,6 +47,8 @@ def spelling(item: Pass) -> str | None:
 
 def target_spelling(target: Target) -> tuple[str, list[str]]:
     """An expression for a target, and the lines that it needs first."""
+    if target.name in _SPELLED_OUT:
+        return f"load_pass({target.name!r})", []
     home = getattr(getattr(target.build, "func", target.build), "__module__", None) or "opgauge."
     if home.startswith("opgauge."):
         return repr(target.name), []
@@ -126,6 +131,14 @@ def load_pass(spec: str) -> Any:
     if found is None and name not in PASSES:
         raise OpgaugeError(f"{place} has no function or pass named {name!r}")
     return PASSES[name] if found is None else found
+
+
+def import_target(name: str) -> None:
+    """Makes `module:NAME` or `file.py:NAME` a target's name, which any process can look up."""
+    if ":" in name and name not in _SPELLED_OUT and name not in target_names():
+        if not isinstance(found := load_pass(name), Target):
+            raise OpgaugeError(f"{name} must be a Target, not a {type(found).__name__}")
+        _SPELLED_OUT.add(register_target(replace(found, name=name)).name)
 
 
 def _import(name: str, root: Path | None = None) -> ModuleType:

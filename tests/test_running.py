@@ -404,6 +404,26 @@ def test_bad_settings(tmp_path, line, message):
         load_settings(tmp_path)
 
 
+def test_a_target_given_by_its_place_reruns_and_reproduces(tmp_path):
+    mine = """
+        from opgauge import Target
+        TARGET = Target("mine", lambda graph: lambda x: (x.copy(),))
+    """
+    test = """
+        from opgauge import OpTest
+        class TestNegative(OpTest):
+            def build_program(self, builder, target):
+                return [x := builder.create_input("float32", [3])], [-x]
+            def test_it(self):
+                self.check_outputs(reproducers="found")
+    """
+    project = Project(tmp_path, mine=mine, test_negative=test)
+    project.run("test_negative.py", "--target", "mine:TARGET", "-n", 1, status=1)
+    assert project.states() == {"test_it": "wrong"}
+    assert "--target mine:TARGET" in (tmp_path / "opgauge-report/report.md").read_text("utf-8")
+    assert "is wrong in 1 of 1 elements" in project.call("pytest", "found", status=1)
+
+
 def test_other_runs_load_almost_nothing(tmp_path):
     source = """
         import sys

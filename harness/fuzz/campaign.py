@@ -2,7 +2,7 @@
 
 import importlib
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ from opgauge.harness.fuzz.functions import try_function
 from opgauge.harness.fuzz.loops import try_loops
 from opgauge.harness.fuzz.trials import Outcome, try_gradient, try_graph
 from opgauge.harness.isolation.workers import Died, in_parallel
+from opgauge.harness.pass_sources import import_target
 
 KINDS = {"graphs": try_graph, "numpy": try_function, "loops": try_loops, "gradients": try_gradient}
 
@@ -28,10 +29,11 @@ class Campaign:
         for module in self.plugins:
             importlib.import_module(module)
         turn, kind = divmod(seed, len(self.kinds))
-        return KINDS[self.kinds[kind]](seed, self.targets[turn % len(self.targets)], self.max_ops)
+        import_target(target := self.targets[turn % len(self.targets)])
+        return KINDS[self.kinds[kind]](seed, target, self.max_ops)
 
     def run(
-        self, seeds: range, workers: int, timeout: float
+        self, seeds: Iterable[int], workers: int, timeout: float
     ) -> Generator[tuple[int, Outcome], None, None]:
         """The outcome of each seed, in the order that they finish."""
         # A target's threads and devices do not survive a fork.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -16,6 +16,9 @@ from opgauge.errors import OpgaugeError, unknown
 from opgauge.harness.plugin.options import FLAG, SECONDS, whole
 from opgauge.harness.plugin.settings import TARGET_FIXTURE, Settings, importing
 from opgauge.reports.records import Record, State
+
+if TYPE_CHECKING:
+    from opgauge.compiler.runtime import Target
 
 SHIPPED = Path(opgauge.__file__).with_name("suites")
 
@@ -96,7 +99,9 @@ def module_name(path: Path) -> str:
     return ".".join(parts).removeprefix("opgauge.")
 
 
-def surplus(cases: Sequence[tuple[pytest.Item, Record]], targets: Sequence[str]) -> Iterator[Any]:
+def surplus(
+    cases: Sequence[tuple[pytest.Item, Record]], targets: Sequence[str]
+) -> Iterator[pytest.Item]:
     """The copies, for other targets, of cases that run once."""
     for item, record in cases:
         if record.once and is_case(item) and not misuse(item):
@@ -158,13 +163,17 @@ def require_targets(names: Sequence[str]) -> None:
             compile(builder.build(-builder.create_input("float32", [1])), target=name)
 
 
-def load_target(name: str) -> Any:
-    from opgauge.compiler.runtime import get_target
+def load_target(name: str) -> "Target":
+    from opgauge.compiler.runtime.targets import get_target, target_names
+    from opgauge.harness.pass_sources import import_target
 
     with importing(f"the target {name!r}"):
+        import_target(name)
         try:
             return get_target(name)
         except OpgaugeError as error:
+            if name not in target_names():
+                raise OpgaugeError(f"{error} (one of your own goes as module:NAME)") from None
             if name not in _EXTRAS or not isinstance(cause := error.__cause__, ImportError):
                 raise
             fix = f"add it with: pip install 'opgauge[{_EXTRAS[name]}]'"

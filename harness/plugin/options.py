@@ -85,7 +85,7 @@ def _flag(help: str) -> dict[str, Any]:
 
 # `opgauge run` takes each as `--NAME`, and pytest as `--opgauge-NAME`.
 SHARED = {
-    "target": _value("A,B", NAMES, "targets to check side by side (default: cpu)"),
+    "target": _value("A,B", NAMES, "names or module:NAME, checked side by side (default: cpu)"),
     "shipped": _flag("run the shipped suites, as well as any PATH"),
     "case": {"action": "append", "metavar": "SELECTOR", "help": "only these cases; * is any text"},
     "shard": _value("I/N", SHARD, "run one of N equal parts, counted from 1"),
