@@ -1,6 +1,7 @@
 """The kinds of program that the check functions accept."""
 
 import inspect
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,7 +27,13 @@ def as_graph(program: Any, inputs: Feeds | None) -> Graph:
         return importer(program, inputs)
     if not callable(program):
         kinds = f"a Graph, a NumPy function, {formats.KINDS}"
-        raise OpgaugeError(f"a program must be {kinds}, not a {type(program).__name__}")
+        is_path = isinstance(program, str | os.PathLike)
+        given = (
+            f"{program!r:.80}, which is no model's file"
+            if is_path
+            else f"a {type(program).__name__}"
+        )
+        raise OpgaugeError(f"a program must be {kinds}, not {given}")
     from opgauge.compiler.tracer import trace
 
     return trace(program, *_arguments(program, inputs))
@@ -34,7 +41,7 @@ def as_graph(program: Any, inputs: Feeds | None) -> Graph:
 
 def load_program(program: Any, inputs: Feeds | None) -> tuple[Graph, list[Array]]:
     """The program as a graph, and data for each of its inputs."""
-    if isinstance(program, Original):
+    if isinstance(program := formats.opened(program, inputs), Original):
         program, inputs, _ = program.whole()
     if found := formats.traced(program, inputs):
         return found

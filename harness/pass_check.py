@@ -132,6 +132,7 @@ def survey(
     subject = _subject(test_passes, base_passes, Tolerance.of(**tolerance))
     budget, folder = _budget(neighbours), as_folder(reproducers)
     with seeded(seed):
+        program = formats.opened(program, inputs)
         original = subject.original(program, formats.plain(inputs))
         sized = original.graphs() if original else iter(())
         first = next(sized, None)

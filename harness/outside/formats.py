@@ -26,6 +26,16 @@ def importer_of(program: Any) -> Callable[[Any, Feeds | None], Graph] | None:
     return None
 
 
+def opened(program: Any, inputs: Feeds | None) -> Any:
+    """The model, if `program` is the path of an ONNX file. Any other program stays as it is."""
+    is_file = isinstance(program, str | os.PathLike) and os.path.isfile(program)
+    if is_file and is_onnx_file(Path(program)):
+        from opgauge.harness.outside.onnx.files import open_model
+
+        return open_model(Path(program), plain(inputs))
+    return program
+
+
 def traced(program: Any, inputs: Any) -> tuple[Graph, list[Array]] | None:
     """The graph and the data of a program that takes a format's own tensors, or else None."""
     is_file = isinstance(program, str | os.PathLike) and Path(program).suffix == ".pt2"

@@ -13,7 +13,7 @@ from opgauge.compiler.onnx.importer import NAMELESS
 from opgauge.compiler.ops.onnx.session import Datum
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.workers import TIMEOUT, Died, Raised, Sandbox
-from opgauge.harness.outside.onnx.inputs import LADDER, ROOMY, Inputs, Sizes, in_words
+from opgauge.harness.outside.onnx.inputs import LADDER, MAX_ELEMENTS, ROOMY, Inputs, Sizes, in_words
 from opgauge.harness.outside.onnx.judge import Judge, Outcome
 from opgauge.harness.outside.onnx.result import interface
 from opgauge.harness.outside.original import Comparison, Difference, Leeway, Say
@@ -67,6 +67,8 @@ class Comparer:
                 self.outcomes += [(sizes, outcome)] if outcome else []
         finally:
             self.judge.close()
+        if not self.tried:
+            raise OpgaugeError(f"an input would have over the limit of {MAX_ELEMENTS:,} elements")
         if not self.ran:
             fix = "" if self.inputs.is_given else "; give its inputs (--inputs) or sizes (--dims)"
             raise OpgaugeError(f"the model itself does not run: {self.refusal}{fix}")
