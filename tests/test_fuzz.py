@@ -1,5 +1,6 @@
 """A short seeded run of the fuzzer, and that it finds, shrinks and survives faults."""
 
+import itertools
 import runpy
 from collections import Counter
 from dataclasses import replace
@@ -13,6 +14,7 @@ from opgauge.compiler.ops import OPS
 from opgauge.harness.cli import main
 from opgauge.harness.fuzz.campaign import Campaign
 from opgauge.harness.fuzz.functions import check_function, random_function, try_function
+from opgauge.harness.fuzz.trials import Outcome
 from opgauge.harness.programs.random_graphs import random_graph
 from opgauge.harness.programs.search import own_ops
 
@@ -112,15 +114,29 @@ FAULTY_TARGETS = """
 def test_the_command_survives_a_crash_and_a_hang(tmp_path):
     project = Project(tmp_path, faulty=FAULTY_TARGETS)
     project.write("faulty-1.dist-info/METADATA", "Name: faulty\nVersion: 1\n")
-    entries = "[opgauge.targets]\ncrashes = faulty:CRASHES\nhangs = faulty:HANGS\n"
+    entries = "[opgauge.targets]\ncrashes = faulty:CRASHES\n"
     project.write("faulty-1.dist-info/entry_points.txt", entries)
     words = ["opgauge", "fuzz", "--kind", "graphs", "-n", 1]
     output = project.call(*words, "--target", "crashes,reference", "--count", 2, status=1)
     assert "its process ended with exit status 9, on seed 0" in output
     assert "2 programs: 1 clean, 1 failed" in output
     assert (tmp_path / "opgauge-report/fuzz/test_fuzz_0.py").exists()
-    output = project.call(*words, "--target", "hangs", "--count", 1, "--timeout", 1, status=1)
+    output = project.call(
+        *words, "--target", "faulty.py:HANGS", "--count", 1, "--timeout", 1, status=1
+    )
     assert "ran for over 1 s" in output
+
+
+def test_minutes_alone_are_not_cut_short_by_a_count(monkeypatch, capsys):
+    def run(self, seeds, workers, timeout):
+        return ((seed, Outcome("clean")) for seed in seeds)
+
+    monkeypatch.setattr(Campaign, "run", run)
+    monkeypatch.setattr("time.monotonic", itertools.count(0, 0.01).__next__)
+    for words in ("", "--minutes 1 --count 7", "--minutes 1"):
+        assert main(["fuzz", *words.split()]) == 0
+    plain, counted, timed = (int(line.split()[0]) for line in capsys.readouterr().out.splitlines())
+    assert (plain, counted) == (500, 7) and timed > 500
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
@@ -266,8 +267,6 @@ def test_misuse_is_named(make, said):
 
 
 def test_the_command_line(tmp_path, capsys):
-    import shlex
-
     onnx.save(program("y = Sub(x, z)"), tmp_path / "m.onnx")
     check = ["check", str(tmp_path / "m.onnx"), "--out", str(tmp_path), "--command"]
     command = shlex.join(python(SWAP_ONNX, "Sub", "{input}", "{output}"))
@@ -279,6 +278,29 @@ def test_the_command_line(tmp_path, capsys):
     Path(check[1]).write_text("module {}")
     assert main([*check, command, "--format", "onnx"]) == 2
     assert "StableHLO is only written" in capsys.readouterr().err
+
+
+def test_a_check_takes_a_models_path(tmp_path):
+    onnx.save(program("y = Sub(x, z)"), path := tmp_path / "m.onnx")
+    check_op(str(path), target="reference")
+    with pytest.raises(AssertionError, match="wrong values from pass swap"):
+        quick(path, test_passes=[toy_pass(unsound)])
+    with pytest.raises(OpgaugeError, match=r"'gone.onnx', which is no model's file"):
+        quick("gone.onnx", test_passes=[toy_pass(sound)])
+
+
+def test_sizes_past_the_limit_are_named(tmp_path, capsys):
+    onnx.save(program("y = Sub(x, z)", "float[N,3]"), path := tmp_path / "m.onnx")
+    command = shlex.join(python(SWAP_ONNX, "Sub", "{input}", "{output}"))
+    words = ["--command", command, "--format", "onnx", "--dims", "N=99999999999"]
+    assert main(["check", str(path), *words]) == 2
+    assert "over the limit of 16,777,216 elements" in capsys.readouterr().err
+
+
+def test_what_a_command_printed_cannot_act_on_a_terminal():
+    tool = command_pass(python(r"print('\x1b[2J')", "{input}", "{output}"), format="onnx")
+    with pytest.raises(AssertionError, match=re.escape(r"\x1b[2J")):
+        quick(SUM, test_passes=[tool])
 
 
 def picky(toy, arrays):

@@ -4,11 +4,16 @@ import argparse
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from opgauge.errors import OpgaugeError
+from opgauge.harness.cli import INTERRUPTED
 from opgauge.harness.cli.loading import fitted, for_torch, load_passes, load_program, load_project
+from opgauge.harness.cli.progress import Progress
 from opgauge.harness.plugin.options import COUNT, NAMES, PATH, POSITIVE, names_in
+
+if TYPE_CHECKING:
+    from opgauge.compiler.passes import PassLike
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--min-sqnr", type=POSITIVE, metavar="DB", help="for a quantiser: what each output keeps")
     add("--inputs", type=PATH, metavar="FILE.npz", help="data for some inputs or all, by name")
     add("--dims", metavar="NAME=SIZE,...", help="sizes that a model leaves open")
-    add("--neighbours", type=COUNT, metavar="N", help="how many graphs to try")
+    add("--neighbours", type=COUNT, metavar="N", help="how many graphs to try (default: 200)")
     add("--minutes", type=POSITIVE, metavar="M", help="search on all cores for this long")
     add("--target", default="cpu", help="default: cpu")
     add("--seed", type=COUNT, default=0, help="varies all drawn data")
@@ -47,12 +52,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(args: argparse.Namespace) -> int:
     from opgauge.harness.context import Case, running
+    from opgauge.harness.pass_sources import import_target
     from opgauge.reports.disk import require_writable
 
     args.file, args.out = (Path(word) if word else None for word in (args.file, args.out))
     if args.out:
         require_writable(args.out)
     load_project()
+    import_target(args.target)
     with running(Case(target=args.target, seed=args.seed)):
         try:
             return _check(args)
@@ -61,20 +68,23 @@ def execute(args: argparse.Namespace) -> int:
             return 1
 
 
-def _tested(args: argparse.Namespace) -> list[Any]:
-    if args.format is None and args.file and args.file.suffix == ".pt2":
-        args.format = "torch"
-    if args.format == "torch" and args.command is None:
-        strict, args.strict = args.strict, False
-        return for_torch(load_passes(args.passes), strict=strict)
-    if (args.command is None) != (args.format is None):
-        raise OpgaugeError("--command and --format go together")
-    if args.command is None:
-        return load_passes(args.passes)
-    from opgauge.harness.outside.command import command_pass
+def _passes(args: argparse.Namespace) -> tuple[list["PassLike"], list["PassLike"]]:
+    """The passes under test, and those that run first."""
+    base = load_passes(args.base)
+    if args.command is not None:
+        from opgauge.harness.outside.command import command_pass
 
-    strict, args.strict = args.strict, False  # it is spent here, and no function is left to fit
-    return [command_pass(args.command, format=args.format, strict=strict)]
+        if args.format is None:
+            raise OpgaugeError("say what the command reads, with --format onnx or stablehlo")
+        command = command_pass(args.command, format=args.format, strict=args.strict)
+        return [command], fitted(base, args.file)
+    tested = load_passes(args.passes)
+    if args.format == "torch" or (args.file and args.file.suffix == ".pt2" and not args.format):
+        return for_torch(tested, strict=args.strict), for_torch(base)
+    if args.format == "stablehlo":
+        raise OpgaugeError("--format stablehlo is for --command; a function needs foreign_pass")
+    tested = fitted(tested, args.file, strict=args.strict, onnx=args.format == "onnx")
+    return tested, fitted(base, args.file, onnx=args.format == "onnx")
 
 
 def _check(args: argparse.Namespace) -> int:
@@ -84,15 +94,15 @@ def _check(args: argparse.Namespace) -> int:
     from opgauge.harness.engine.surveys import Voice
     from opgauge.harness.pass_check import survey
 
-    passes = _tested(args)
-    base = load_passes(args.base)
-    base = for_torch(base) if args.format == "torch" else fitted(base, args.file)
+    passes, base = _passes(args)
     if args.file is None:
         return _check_corpus(passes, base, args)
+    program, inputs = load_program(args.file, args.inputs, args.dims)
     check = partial(
         survey,
-        *load_program(args.file, args.inputs, args.dims),
-        test_passes=fitted(passes, args.file, strict=args.strict),
+        program,
+        inputs,
+        test_passes=passes,
         base_passes=base,
         allow=names_in(args.allow),
         all_equal=args.all_equal,
@@ -100,7 +110,8 @@ def _check(args: argparse.Namespace) -> int:
         min_sqnr=args.min_sqnr,
         reproducers=args.out or True,
     )
-    voice = Voice(partial(print, "...", file=sys.stderr, flush=True), partial(print, flush=True))
+    step = partial(print, "...", file=sys.stderr, flush=True)
+    voice = Voice(step, partial(print, flush=True), Progress())
     found = check(neighbours=args.neighbours, voice=voice)
     for note in found.notes:
         print(f"note: {note}")
@@ -109,19 +120,17 @@ def _check(args: argparse.Namespace) -> int:
     elif found.obstacle:
         found.require_checked()
     elif not found.fired:
-        reason = (
-            why_not(
-                graph if isinstance(graph := check.args[0], Graph) else found.run.before, found.run
-            )
-            or ", so nothing was checked"
-        )
+        graph = program if isinstance(program, Graph) else found.run.before
+        reason = why_not(graph, found.run) or ", so nothing was checked"
         print(f"{found.run.subject.label} did not fire{reason}")
         return 1
     if found.was_stopped:
         print(f"The search was stopped.\n{found.summary * (not found.faults)}".rstrip())
-        return 1 if found.faults else 130
+        return 1 if found.faults else INTERRUPTED
     if args.minutes and found.tally:
         return search_for(args.minutes, check, found, args.seed)
+    if args.minutes:
+        print("note: --minutes was not spent, as there are no neighbours to search")
     if not found.faults:
         old, new = (counts.total() for counts in found.run.counts)
         counts = f"; {old} ops became {new}" * bool(old or new)
@@ -130,18 +139,18 @@ def _check(args: argparse.Namespace) -> int:
     return int(bool(found.faults))
 
 
-def _check_corpus(passes: list[Any], base: list[Any], args: argparse.Namespace) -> int:
+def _check_corpus(
+    passes: list["PassLike"], base: list["PassLike"], args: argparse.Namespace
+) -> int:
     from opgauge.compiler.passes import Pass
-    from opgauge.compiler.patterns import Rule
     from opgauge.harness.cli.check_corpus import check_corpus
     from opgauge.harness.outside.bridge import ForeignPass
 
-    if len(passes) != 1 or isinstance(passes[0], str | Rule):
+    if len(passes) != 1 or not isinstance(tested := passes[0], Pass):
         raise OpgaugeError("give a FILE, or one ONNX pass as module:function, or --format torch")
     for name in ("all_equal", "minutes", "inputs", "dims", "min_sqnr"):
         if getattr(args, name):
             raise OpgaugeError(f"--{name.replace('_', '-')} needs a FILE")
-    (tested,) = passes if isinstance(passes[0], Pass) else fitted(passes, None, strict=args.strict)
     if not (corpus := tested.bridge.corpus() if isinstance(tested, ForeignPass) else {}):
         from opgauge.harness.outside.onnx.corpus import graphs
 

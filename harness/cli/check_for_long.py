@@ -1,7 +1,6 @@
 """`opgauge check --minutes`: many searches from other seeds, on all cores."""
 
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
@@ -9,6 +8,7 @@ from functools import partial
 from itertools import count
 from typing import NamedTuple
 
+from opgauge.harness.cli.progress import Progress
 from opgauge.harness.engine.findings import Cause
 from opgauge.harness.engine.reproducers import temporary_folder
 from opgauge.harness.isolation.workers import CAN_FORK, Died, in_parallel
@@ -37,7 +37,7 @@ class Found(NamedTuple):
 def search_for(minutes: float, check: Callable[..., Survey], first: Survey, seed: int) -> int:
     """Goes on from `first`, and prints each new finding as it comes. Returns the exit status."""
     causes, budget = [finding.cause for finding in first.findings], FIRST_BUDGET
-    deadline, ran, shown = time.monotonic() + 60 * minutes, _ran(first.tally), 0.0
+    deadline, ran, progress = time.monotonic() + 60 * minutes, _ran(first.tally), Progress()
     temporary_folder()  # so that all the workers share it
 
     def rounds() -> Iterator[Round]:
@@ -71,10 +71,8 @@ def search_for(minutes: float, check: Callable[..., Survey], first: Survey, seed
                 total.update({key: total[key] + n for key, n in counts.items()})
             seconds = min(ROUND_SECONDS, 6 * minutes)
             budget = min(max(int(job.budget * seconds / found.seconds), 20), MAX_BUDGET)
-            if (live := sys.stderr.isatty()) or time.monotonic() - shown > 30:
-                left, shown = max(deadline - time.monotonic(), 0), time.monotonic()
-                line = f"{ran:,} neighbours, {len(causes)} findings, {left:.0f} s left "
-                print(line, end="\r" if live else "\n", file=sys.stderr, flush=True)
+            left = max(deadline - time.monotonic(), 0)
+            progress(f"{ran:,} neighbours, {len(causes)} findings, {left:.0f} s left")
     faults = sum(not cause.is_note for cause in causes)
     verdict = f"{faults} cause{'s' * (faults > 1)} of faults" if faults else "no fault"
     print(f"\n{first.run.subject.label}: {verdict} found in {ran:,} neighbours.\n{first.summary}")

@@ -3,11 +3,17 @@
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opgauge.errors import OpgaugeError, not_utf8
 from opgauge.harness.plugin.options import names_in
 from opgauge.harness.plugin.settings import Settings, importing, load_settings
+
+if TYPE_CHECKING:
+    from opgauge.compiler.ir import Array, Graph
+    from opgauge.compiler.ops.reference import Feeds
+    from opgauge.compiler.passes import PassLike
+    from opgauge.harness.outside.original import Original
 
 _GRAPH_FILE_MIB = 2048  # protobuf's own limit on a model
 
@@ -19,13 +25,15 @@ def load_project() -> Settings:
     return settings
 
 
-def load_graph(path: Path) -> Any:
+def load_graph(path: Path) -> "Graph":
     from opgauge.harness.loading import as_graph
 
     return as_graph(*load_program(path))
 
 
-def load_program(path: Path, inputs: str | None = None, dims: str | None = None) -> tuple[Any, Any]:
+def load_program(
+    path: Path, inputs: str | None = None, dims: str | None = None
+) -> tuple["Graph | Original[Any]", "Feeds | None"]:
     """A program for a check, and its inputs. A model holds its own."""
     from opgauge.compiler.frontend import parse
     from opgauge.harness.outside.formats import is_onnx_file, traced
@@ -53,7 +61,7 @@ def load_program(path: Path, inputs: str | None = None, dims: str | None = None)
         raise OpgaugeError(f"{path}: {error}") from None
 
 
-def _load_arrays(path: Path) -> dict[str, Any] | list[Any]:
+def _load_arrays(path: Path) -> dict[str, "Array"] | list["Array"]:
     """By name, or in order if they were saved with no names."""
     import numpy as np
 
@@ -70,25 +78,31 @@ def _load_arrays(path: Path) -> dict[str, Any] | list[Any]:
 
 
 def _sizes_in(text: str) -> dict[str, int]:
-    pairs = [word.rpartition("=") for word in names_in(text)]
-    for name, sign, size in pairs:
-        if not name or not size.strip().isdecimal():
-            raise OpgaugeError(f"--dims takes NAME=SIZE, not {name + sign + size!r}")
-    return {name.strip(): int(size) for name, _, size in pairs}
+    sizes: dict[str, int] = {}
+    for word in names_in(text):
+        name, _, size = map(str.strip, word.rpartition("="))
+        if not name or not size.isdecimal():
+            raise OpgaugeError(f"--dims takes NAME=SIZE, not {word!r}")
+        if sizes.setdefault(name, int(size)) != int(size):
+            raise OpgaugeError(f"--dims gives {name} two sizes")
+    return sizes
 
 
-def load_passes(words: list[str]) -> list[Any]:
+def load_passes(words: list[str]) -> list["PassLike"]:
     """Each of `words` is a name or `module:function`, or several with commas between."""
+    from opgauge.compiler.passes import PASSES
     from opgauge.harness.pass_sources import load_pass
 
     passes = []
     for spec in names_in(",".join(words)):
+        if spec.endswith(":") or ("." in spec and ":" not in spec and spec not in PASSES):
+            raise OpgaugeError(f"give a pass as module:function or file.py:function, not {spec!r}")
         with importing(repr(spec)):
             passes.append(load_pass(spec) if ":" in spec else spec)
     return passes
 
 
-def for_torch(passes: list[Any], *, strict: bool = False) -> list[Any]:
+def for_torch(passes: list["PassLike"], *, strict: bool = False) -> list["PassLike"]:
     """A name is one of PyTorch's stages, and a function takes a `GraphModule`."""
     from opgauge.compiler.passes import Pass
     from opgauge.harness.outside.torch import torch_pass
@@ -96,14 +110,16 @@ def for_torch(passes: list[Any], *, strict: bool = False) -> list[Any]:
     return [x if isinstance(x, Pass) else torch_pass(x, strict=strict) for x in passes]
 
 
-def fitted(passes: list[Any], path: Path | None, *, strict: bool = False) -> list[Any]:
+def fitted(
+    passes: list["PassLike"], path: Path | None, *, strict: bool = False, onnx: bool = False
+) -> list["PassLike"]:
     """For an ONNX file or none, a plain function is a pass from `ModelProto` to `ModelProto`."""
     from opgauge.compiler.passes import Pass
     from opgauge.compiler.patterns import Rule
     from opgauge.harness.outside.formats import is_onnx_file
 
     plain = [item for item in passes if not isinstance(item, str | Pass | Rule | list | tuple)]
-    if plain and (path is None or is_onnx_file(path)):
+    if plain and (onnx or path is None or is_onnx_file(path)):
         from opgauge.harness.outside.onnx.bridge import onnx_pass
 
         return [onnx_pass(x, strict=strict, isolated=True) if x in plain else x for x in passes]

@@ -19,6 +19,7 @@ from opgauge.harness.engine.passes import Passes, PassRun
 from opgauge.harness.engine.stages import Foreign
 from opgauge.harness.engine.subject import RefusedData
 from opgauge.harness.oracle.pointwise import RECIPROCALS
+from opgauge.harness.outside.original import Say
 from opgauge.harness.programs.edits import Edit
 from opgauge.harness.programs.excerpts import excerpts, is_large, scaled_down
 from opgauge.harness.programs.neighbours import Neighbour, elements
@@ -89,7 +90,7 @@ class Explorer:
 
     # A pass that computes with our extreme constants must not fill its author's run with warnings.
     @np.errstate(all="ignore")
-    def explore(self, graph: Graph, feeds: Sequence[Array], budget: int) -> None:
+    def explore(self, graph: Graph, feeds: Sequence[Array], budget: int, say: Say) -> None:
         given = {graph.names[value]: feed for value, feed in zip(graph.inputs, feeds)}
         self.data = Data(self.rng, given, finite="finite" in self.subject.tolerance.freedoms)
         self.compiles = max(1, budget // COMPILED_SHARE // (10 if self.target.slow else 1))
@@ -110,6 +111,7 @@ class Explorer:
         for neighbour in islice(search, 4 * budget):
             with surviving(self.mishaps):
                 ran += self._try(neighbour, search)
+            say(f"{ran} of {budget} neighbours")
             if ran == budget or (self.failures and self.failures[-1].fault.dear):
                 break
         self.mishaps += search.mishaps

@@ -22,6 +22,7 @@ class Voice(NamedTuple):
 
     progress: Say = lambda line: None
     verdict: Say = lambda line: None
+    tick: Say = lambda line: None  # after each neighbour
 
 
 SILENT = Voice()
@@ -82,7 +83,7 @@ class Survey:
         self, explorer: Explorer, graph: Graph, feeds: Sequence[Array], budget: int
     ) -> list[Failure]:
         try:
-            explorer.explore(graph, feeds, budget)
+            explorer.explore(graph, feeds, budget, self.voice.tick)
         except KeyboardInterrupt:
             if self.voice is SILENT:
                 raise

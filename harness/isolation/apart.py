@@ -12,6 +12,7 @@ from typing import Any, Generic, NamedTuple
 
 from opgauge.errors import UnsupportedError
 from opgauge.harness.isolation.workers import CAN_FORK, Answer, Died, Sandbox, Worker
+from opgauge.reports.records import visible
 
 # Once one of these has run here, a fork that uses it waits for threads which it does not have.
 _THREADED = ("jax", "torch")
@@ -45,7 +46,7 @@ class Apart(Sandbox[Answer]):
                     return None
         return Worker(served)
 
-    def __call__(self, *args: Any) -> Answer:
+    def __call__(self, *args: object) -> Answer:
         try:
             answer = super().__call__(*args)
         except Died as error:
@@ -66,7 +67,7 @@ def abridged(text: str) -> str:
     lines = [line[:MAX_COLUMNS] for line in re.sub(r"0x[0-9a-f]{8,}", "0x", text).splitlines()]
     if len(lines) > MAX_LINES:
         lines[MAX_LINES // 2 : -MAX_LINES // 2] = ["..."]
-    return "\n".join(lines)
+    return visible("\n".join(lines), lines=True)
 
 
 class _Lack(NamedTuple):
@@ -77,7 +78,7 @@ class _Served(Generic[Answer]):
     def __init__(self, function: Callable[..., Answer], log: int) -> None:
         self.function, self.log = function, log
 
-    def __call__(self, *args: Any) -> Answer | _Lack:
+    def __call__(self, *args: object) -> Answer | _Lack:
         os.dup2(self.log, 2)
         os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))
         try:
@@ -96,6 +97,6 @@ class _Pickled:
     def function(self) -> Any:
         return pickle.loads(self.data)
 
-    def __call__(self, *args: Any) -> Any:
+    def __call__(self, *args: object) -> Any:
         function = self.function
         return function(*args) if args else None

@@ -1,6 +1,7 @@
 """A program that rewrites a file, as a pass."""
 
 import os
+import re
 import shlex
 import shutil
 import signal
@@ -54,6 +55,12 @@ def _words(argv: Any) -> list[str]:
         raise OpgaugeError(f"a command is a list of words, not {argv!r}: {error}") from None
     if not any("{input}" in word for word in words[1:]):
         raise OpgaugeError(f"the command must be a program and its {{input}}, not {argv!r}")
+    # Passed on as they are, these would make the program fail, and the pass would be blamed.
+    for word in words if isinstance(argv, str) else ():
+        if word in ("<", ">", "|", "&&"):
+            raise OpgaugeError(f"no shell reads the command, so {word!r} needs a script around it")
+        if re.fullmatch(r"{\w+}", word) and word not in ("{input}", "{output}"):
+            raise OpgaugeError(f"a command has {{input}} and {{output}}, but no {word}")
     return words
 
 
