@@ -21,8 +21,12 @@ NEEDS = {
 }
 
 
+def installed_targets() -> list[str]:
+    return [name for name, packages in NEEDS.items() if all(map(find_spec, packages))]
+
+
 def main(words: list[str]) -> int:
-    targets = [name for name, packages in NEEDS.items() if all(map(find_spec, packages))]
+    targets = installed_targets()
     if absent := [name for name in NEEDS if name not in targets]:
         print(f"Not installed, so not on the page: {', '.join(absent)}", flush=True)
     cases = ["--case", "suites.ops", *["--case", "suites.onnx"] * bool(find_spec("onnx"))]

@@ -6,15 +6,22 @@ import importlib
 import os
 import pkgutil
 import statistics
+import sys
 import tempfile
 import time
 
 from tabulate import tabulate
 
 from benchmarks import interfaces
+from benchmarks.interfaces.job import REPEATS, SECONDS
 
-# Repeats stop after this long, or this many.
-SECONDS, REPEATS = 0.5, 5
+BRIEF = (
+    *("check_pass", "check_pass, onnx_pass", "check_pass, torch_pass", "check_pass, foreign_pass"),
+    *("check_pass, command_pass", "check_op, gradients", "check_trace", "opgauge check, a model"),
+    *("opgauge run", "opgauge report", "opgauge fuzz", "opgauge fuzz --kind loops", "from_onnx"),
+    *("to_onnx", "from_torch", "to_torch", "parse", "grad", "default pipeline", "compile"),
+    *("jit, first call", "jit, first call of a loop"),
+)
 
 
 def jobs():
@@ -23,14 +30,22 @@ def jobs():
             yield from getattr(importlib.import_module(module.name), "JOBS", ())
 
 
-def seconds(job, size):
+def cpu_time():
+    """Ours, and that of the children that have ended."""
+    return time.process_time() + sum(os.times()[2:4])
+
+
+def seconds(job, size, clock):
     """The median of a few calls. One call is enough where it is slow."""
+    gc.collect()
+    gc.freeze()  # what earlier jobs imported is no part of this one
     call, times = job.prepare(size), []
-    while len(times) < REPEATS and sum(times) < SECONDS:
+    least = 2 if size == job.small else 1  # a job's first call may import and load
+    while len(times) < least or (len(times) < REPEATS and sum(times) < SECONDS):
         gc.collect()
-        start = time.perf_counter()
+        start = clock()
         call()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return statistics.median_low(times)
 
 
@@ -39,11 +54,11 @@ def cell(size, taken):
     return number if size is None else f"{size:,}: {number}"
 
 
-def row(job):
-    small = seconds(job, job.small)
+def row(job, clock):
+    small = seconds(job, job.small, clock)
     if job.large is None:
         return [job.name, "", cell(None, small), "", "", ""]
-    large, larger = (seconds(job, job.large * factor) for factor in (1, 10))
+    large, larger = (seconds(job, job.large * factor, clock) for factor in (1, 10))
     cells = [cell(job.small, small), cell(job.large, large), cell(None, larger)]
     return [job.name, job.unit, *cells, f"{larger / large:.1f}"]
 
@@ -51,10 +66,20 @@ def row(job):
 def main():
     parser = argparse.ArgumentParser("python -m benchmarks.interfaces", description=__doc__)
     parser.add_argument("words", nargs="*", help="only jobs with one of these in their name")
-    words = parser.parse_args().words or [""]
+    parser.add_argument("--brief", action="store_true", help="only the jobs that the docs show")
+    parser.add_argument("--cpu", action="store_true", help="in CPU time, for a busy machine")
+    args = parser.parse_args()
+    clock = cpu_time if args.cpu else time.perf_counter
+    chosen = [job for job in jobs() if any(word in job.name for word in args.words or [""])]
+    if args.brief:
+        firsts = {job.name: job for job in reversed(chosen)}
+        chosen = [firsts[name] for name in BRIEF if name in firsts]
     with tempfile.TemporaryDirectory() as cache:
         os.environ["OPGAUGE_CACHE_DIR"] = cache
-        rows = [row(job) for job in jobs() if any(word in job.name for word in words)]
+        rows = []
+        for job in chosen:
+            rows.append(row(job, clock))
+            print(*rows[-1], sep="  ", file=sys.stderr, flush=True)
     if not rows:
         parser.error("no job has such a name")
     header = ["Interface", "Size in", "Small", "Large", "10 × large", "Growth"]

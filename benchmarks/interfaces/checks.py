@@ -1,5 +1,6 @@
 """The oracle, neighbours, the pass and op checks, blame and shrinking."""
 
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -8,7 +9,7 @@ from benchmarks.interfaces.job import Job
 from benchmarks.interfaces.programs import mixed_graph
 from benchmarks.pass_checks import long_chain, program
 from corpus.rewrites import REWRITES
-from opgauge import assert_matches, check_op, check_pass, ops
+from opgauge import assert_matches, check_op, check_pass, ops, rebuild
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.harness.engine.shrinking import shrink
@@ -47,8 +48,20 @@ def neighbours(count):
     return run
 
 
-def checking(graph, name="TransposeFoldingInput"):
-    return lambda: check_pass(graph, test_passes=[name], **QUIET)
+def checking(graph):
+    return lambda: check_pass(graph, test_passes=["TransposeFoldingInput"], **QUIET)
+
+
+def narrow_products(graph):
+    """Each matmul reads operands that were rounded to float16."""
+    read = (x for node in graph.nodes if node.op == "matmul" for x in node.values)
+    floats = (x for x in read if x.dtype == "float32")
+    return rebuild(graph, {x: ops.cast(ops.cast(x, "float16"), x.dtype) for x in floats})
+
+
+def lossy(make, **tolerance):
+    options = {"test_passes": [narrow_products], "neighbours": 20, **tolerance, **QUIET}
+    return lambda size: partial(check_pass, make(size), **options)
 
 
 def failing(count):
@@ -77,6 +90,14 @@ JOBS = [
     Job("neighbours", "graphs", neighbours, small=20, large=200),
     Job("check_pass", "ops", lambda n: checking(mixed_graph(n, seed=1)), small=10, large=200),
     Job("check_pass", "elements", lambda n: checking(layer(n)), small=100, large=200_000),
+    Job(
+        "check_pass, precision",
+        "ops",
+        lossy(partial(mixed_graph, seed=1), precision="float16"),
+        10,
+        30,
+    ),
+    Job("check_pass, min_sqnr", "elements", lossy(layer, min_sqnr=30), 100, 200_000),
     Job("check_pass, blaming a failure", "ops", failing, small=12, large=200),
     Job("shrink", "ops", shrinking, small=30, large=300),
     Job("check_op, gradients", "ops", lambda n: with_gradients(mixed_graph(n)), small=5, large=50),

@@ -1,19 +1,10 @@
 """Lowering, scheduling, compiling and calling."""
 
-import itertools
-
 import numpy as np
 
 from benchmarks.interfaces.job import Job
-from benchmarks.interfaces.programs import mixed_graph
+from benchmarks.interfaces.programs import mixed_graph, unseen_graphs
 from opgauge import IRSchedule, ScheduleBlockGraph, compile, compile_schedule, lower
-
-_seeds = itertools.count(1)
-
-
-def unseen_graphs(ops):
-    """Enough for every repeat, so that none is found in the cache."""
-    return iter([mixed_graph(ops, seed=next(_seeds)) for _ in range(5)])
 
 
 def on_graph(function):

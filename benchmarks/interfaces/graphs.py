@@ -17,6 +17,7 @@ from opgauge import (
     compile,
     grad,
     parse,
+    rebuild,
     to_dot,
     verify,
 )
@@ -92,6 +93,12 @@ def match(graph):
     return matcher.matches(graph)
 
 
+def wrap_every_tanh(graph):
+    return rebuild(
+        graph, {node.output: node.output * 1 for node in graph.nodes if node.op == "tanh"}
+    )
+
+
 def evaluate(graph):
     return compile(graph, target="reference")(*(np.ones(x.shape, x.dtype) for x in graph.inputs))
 
@@ -102,6 +109,7 @@ ACTIONS = {
     "verify": verify,
     "default pipeline": pipeline,
     "PatternMatcher": match,
+    "rebuild": wrap_every_tanh,
     "grad": grad,
     "reference evaluator": evaluate,
 }
@@ -114,7 +122,7 @@ JOBS = [
     *(
         Job(f"{name}, {make.__name__}", "ops", on_graph(ACTIONS[name], make), 10, 300)
         for make in (wide, diamonds, many_outputs, weights)
-        for name in ("verify", "default pipeline", "PatternMatcher", "grad")
+        for name in ("verify", "default pipeline", "PatternMatcher", "rebuild", "grad")
     ),
     *(Job(f"pass {name}", "ops", one_pass(name), 10, 300) for name in PASSES),
 ]

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+# Repeats stop after this long, or this many.
+SECONDS, REPEATS = 0.3, 5
+
 
 class Job(NamedTuple):
     """Timed at `small`, at `large` and at ten times `large`, all counted in `unit`."""

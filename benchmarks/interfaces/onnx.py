@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from benchmarks.interfaces.job import Job
 from benchmarks.interfaces.programs import mixed_graph
-from opgauge import check_pass, compile, from_onnx, onnx_pass, to_onnx
+from opgauge import check_pass, from_onnx, onnx_pass, to_onnx
 
 # A block as PyTorch exports it, with its shapes computed from a symbolic batch size.
 BLOCK = """
@@ -40,6 +40,16 @@ def heavy_model(megabytes):
     return exported_model(megabytes * NODES_PER_BLOCK, width=512)
 
 
+def opaque_model(nodes):
+    """One op of each block is ONNX Runtime's own."""
+    model = exported_model(nodes)
+    model.opset_import.add(domain="com.microsoft", version=1)
+    for node in model.graph.node:
+        if node.op_type == "Softmax":
+            node.op_type, node.domain = "Gelu", "com.microsoft"
+    return model
+
+
 def importing(make):
     def prepare(size):
         folder = tempfile.TemporaryDirectory()
@@ -60,12 +70,6 @@ def exporting(make):
 def exporting_our_ops(ops):
     graph = mixed_graph(ops)
     return lambda: to_onnx(graph)
-
-
-def running_on_onnxruntime(ops):
-    graph = mixed_graph(ops)
-    feeds = [np.ones(x.shape, x.dtype) for x in graph.inputs]
-    return lambda: compile(graph, target="onnxruntime")(*feeds)
 
 
 def drop_identities(model):
@@ -95,11 +99,11 @@ def collecting_node_cases(_):
 JOBS = [
     Job("from_onnx", "nodes", importing(exported_model), small=11, large=1_000),
     Job("from_onnx, opset 11", "nodes", importing(lambda n: exported_model(n, opset=11)), 11, 500),
+    Job("from_onnx, opaque ops", "nodes", importing(opaque_model), small=11, large=200),
     Job("from_onnx, weights", "MB", importing(heavy_model), small=1, large=20),
     Job("to_onnx", "nodes", exporting(exported_model), small=11, large=1_000),
     Job("to_onnx, weights", "MB", exporting(heavy_model), small=1, large=20),
     Job("to_onnx, our ops", "ops", exporting_our_ops, small=10, large=500),
-    Job("onnxruntime target", "ops", running_on_onnxruntime, small=10, large=200),
     Job("check_pass, onnx_pass", "nodes", checking, small=11, large=33),
     Job("check_pass, onnx_pass", "neighbours", lambda n: checking(11, n), small=1, large=20),
     Job("collect the node cases", "runs", collecting_node_cases, small=1),

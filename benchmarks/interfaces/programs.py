@@ -1,10 +1,14 @@
 """Graphs of any size for the jobs to work on."""
 
+import itertools
 import random
 
 import numpy as np
 
+from benchmarks.interfaces.job import REPEATS
 from opgauge import NetBuilder
+
+_seeds = itertools.count(1)
 
 
 def mixed_graph(ops: int, *, seed: int = 0, constants: bool = True):
@@ -35,3 +39,8 @@ def mixed_graph(ops: int, *, seed: int = 0, constants: bool = True):
         size, block = choice.choice(blocks)
         h, count = block(h) + x, count + size + 1
     return b.build([h])
+
+
+def unseen_graphs(ops):
+    """Enough for every repeat, so that none is found in a cache."""
+    return iter([mixed_graph(ops, seed=next(_seeds)) for _ in range(REPEATS)])

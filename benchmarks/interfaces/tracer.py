@@ -1,14 +1,23 @@
 """`jit`, `explain` and `check_trace`, by the ops, the arguments and the loop turns of a function.
 
 A first call is made under a new `jit`, so after its first timing it finds its kernels cached.
+That of a loop never does.
 """
+
+import random
 
 import numpy as np
 
-from benchmarks.interfaces.job import Job
+from benchmarks.interfaces.job import REPEATS, Job
 from opgauge import check_trace, explain, jit, trace
 
 STEPS = ("x = np.tanh(x) * 0.9", "x = x - y", "x = np.maximum(x, y[::-1])", "y = y + x.mean()")
+SCALAR_STEPS = (
+    "s = s * 0.5 + x[i] * {}",
+    "if s > {}: s -= x[i - 1]",
+    "x[i] = min(x[i], abs(s) + {})",
+    "s += x[i // 2] / (i + {})",
+)
 
 
 def vectors(count):
@@ -39,6 +48,25 @@ def looping(turns):
             u[1:-1] += 0.25 * (u[2:] - 2 * u[1:-1] + u[:-2])
 
     return diffuse, [*vectors(1), turns]
+
+
+def by_element(lines, size=1000):
+    """A loop that only native code makes fast. Its constants are new, so no cache holds it."""
+    steps = (SCALAR_STEPS[line % len(SCALAR_STEPS)] for line in range(lines))
+    body = "".join(f"        {step.format(random.random())}\n" for step in steps)
+    scope = {"__name__": __name__}
+    exec(f"def walk(x, s):\n    for i in range(1, len(x)):\n{body}    return s", scope)
+    return scope["walk"], [np.random.default_rng(0).random(size), 0.0]
+
+
+def first_call_of_a_loop(lines):
+    programs = iter([by_element(lines) for _ in range(REPEATS)])
+
+    def call():
+        function, args = next(programs)
+        return first_call(function, *args)
+
+    return call
 
 
 def under(interface, program):
@@ -79,6 +107,15 @@ JOBS = [
     Job("jit, first call", "lines", under(first_call, straight), small=4, large=40),
     Job("jit, first call", "arrays", under(first_call, many_arrays), small=1, large=6),
     Job("jit, first call", "loop turns", under(first_call, looping), small=2, large=1_000),
+    Job("jit, first call of a loop", "lines", first_call_of_a_loop, small=2, large=8),
+    Job("jit, cached call of a loop", "elements", cached(lambda n: by_element(4, n)), 100, 100_000),
+    Job(
+        "check_trace, a loop",
+        "elements",
+        under(check_once, lambda n: by_element(4, n)),
+        100,
+        10_000,
+    ),
     Job("jit, cached call", "lines", cached(straight), small=4, large=40),
     Job("jit, cached call", "arrays", cached(many_arrays), small=1, large=6),
     Job("jit, cached call", "loop turns", cached(looping), small=2, large=1_000),
