@@ -61,14 +61,16 @@ def check_computed(*sizes: int) -> None:
 
 def known_data(value: Value) -> Array:
     """The data of a value that follows from constants, shapes and bound inputs."""
-    data, pending = known_so_far(), [value]
+    data, pending = known_so_far().data, [value]
+    for source in _sources(value):
+        if source not in data:
+            raise NotKnown(source)
     while pending:
         if pending[-1] in data:
             pending.pop()
             continue
         node = pending[-1].node
-        if node is None:
-            raise NotKnown(pending[-1])
+        assert node
         if missing := [x for x in _needed(node) if x not in data]:
             pending += missing
             continue
@@ -84,14 +86,22 @@ def known_data(value: Value) -> Array:
 
 def is_constant(value: Value) -> bool:
     """Whether the value follows from constants and shapes alone."""
-    seen, pending = {value}, [value]
+    return not _sources(value)
+
+
+def _sources(value: Value) -> tuple[Value, ...]:
+    """The graph inputs whose data it needs. They are kept, as each op of a deep model may ask."""
+    found, pending = known_so_far().sources, [value]
     while pending:
-        if (node := pending.pop().node) is None:
-            return False
-        fresh = {*_needed(node)} - seen
-        seen |= fresh
-        pending += fresh
-    return True
+        if (top := pending.pop()) in found:
+            continue
+        needed = _needed(top.node) if top.node else ()
+        if missing := [x for x in needed if x not in found]:
+            pending += [top, *missing]
+        else:
+            behind = dict.fromkeys(source for x in needed for source in found[x])
+            found[top] = tuple(behind) if top.node else (top,)
+    return found[value]
 
 
 def _plan(node: Node) -> Graph | None:
