@@ -68,6 +68,8 @@ def check_trace(
     first_call = Explanation(chosen, None, explanation.runs.copy(), explanation.breaks.copy())
     trial.require(jitted, "on a second call under jit")
     record["rollbacks"] = 0
+    if rollback:
+        trial.require(wrap(fn, chosen, any_size=True, **options), "when compiled for every size")
     for code, index in places if rollback else ():
         where = f"{code.co_filename}:{decode(code).instructions[index].line}"
         for stop in (GraphBreak, Cut):  # Python performs the instruction, or the next graph does

@@ -220,6 +220,8 @@ def test_a_long_kernel_is_cut_into_pieces_and_can_be_interrupted(monkeypatch):
         patch.setattr(launcher, "PIECE", 10_000)
         x = np.linspace(0, 1, 601)
         np.testing.assert_allclose(jit(function)(x), function(x))
+        ones = np.ones(2**22 + 5, np.int8)
+        assert (jit(lambda x: x.cumsum(dtype=np.int32))(ones) == np.arange(1, 2**22 + 6)).all()
     # It would take many minutes to come to its end.
     x = np.linspace(0, 1, 500_000)
     kernel, before = compile(trace(function, x)), signal.signal(signal.SIGVTALRM, interrupt)
@@ -229,6 +231,27 @@ def test_a_long_kernel_is_cut_into_pieces_and_can_be_interrupted(monkeypatch):
             kernel(x)
     finally:
         signal.signal(signal.SIGVTALRM, before)
+
+
+@pytest.mark.parametrize("any_size", [False, True])
+def test_a_long_update_in_place_is_stopped_and_undone(any_size):
+    def function(x, y):
+        x += np.sin(x[:, None] * y).sum(1)
+
+    def interrupt(*_):
+        if x.max() > 0.5:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            raise KeyboardInterrupt
+
+    x, y = np.full(500_000, 0.5), np.ones(60_000)
+    before = signal.signal(signal.SIGVTALRM, interrupt)
+    signal.setitimer(signal.ITIMER_VIRTUAL, 0.02, 0.02)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            wrap(function, get_target("cpu"), any_size=any_size)(x, y)
+    finally:
+        signal.signal(signal.SIGVTALRM, before)
+    assert (x == 0.5).all()
 
 
 def test_a_loop_sees_what_another_thread_changes():

@@ -123,7 +123,7 @@ def test_a_small_block_does_not_keep_sweeps_apart():
     b = NetBuilder()
     x, gain = b.create_input("float32", [900, 300]), b.create_input("float32", [300])
     graph = b.build(x / b.sum(x * x, -1, keepdims=True) * b.exp(gain))
-    assert [extent for _, extent in CPU.load(graph, (None,) * 3).tasks] == [0, 900]
+    assert [len(task.steps) for task in CPU.load(graph, (None,) * 3).tasks] == [0, 900]
 
 
 def test_a_graph_with_an_array_constant_updates_in_place():

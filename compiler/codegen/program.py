@@ -5,6 +5,7 @@ inputs, the outputs and the shared temporaries. A parallel task runs iterations 
 `scratch` is memory that only the calling thread uses.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -28,6 +29,7 @@ from opgauge.compiler.loops.stmt import (
     Stmt,
     blocks,
     map_blocks,
+    placed_blocks,
     separate_inits,
 )
 from opgauge.compiler.schedule.tree import loops_in
@@ -37,6 +39,8 @@ ALIGNMENT = 64
 # A thread's stack may be small, so only this much of a task's private memory goes on it.
 STACK_BYTES = 32 * 1024
 
+# A serial nest of so many passes can be run in pieces, between which signals are looked at.
+LONG_NEST = 2**22
 # Gives an expression in place of a call, or the call itself if the emitter will spell it.
 Expander = Callable[[Expr], Expr]
 
@@ -48,6 +52,7 @@ class Task:
     stack: tuple[Buffer, ...]
     padded: frozenset[Buffer]  # those on the stack in which a vector may run past its last lane
     scratch: dict[Buffer, int]  # byte offsets
+    is_spread: bool  # else its iterations must run in order, on one thread
 
     @property
     def extent(self) -> int:
@@ -90,9 +95,11 @@ def prepare(kernel: Kernel, expand: Expander, *, has_vectors: bool) -> Program:
     params = tuple(homes.pop(buffer).flat for buffer in kernel.params)
     shared = share_memory([home.flat for home in homes.values() if not home.scope], body)
     slots = {buffer: slot for slot, buffer in enumerate([*params, *shared])}
-    bodies = [expand_calls(partition(_contract(part)), expand) for part in _task_bodies(body)]
     padded = frozenset(home.flat for home in homes.values() if home.is_padded)
-    tasks = [_task(part, slots, padded, has_vectors) for part in bodies]
+    tasks = [
+        _task(expand_calls(partition(_contract(part)), expand), slots, padded, has_vectors, spread)
+        for part, spread in _task_bodies(body)
+    ]
     count = len(kernel.inputs)
     return Program(kernel.params, params[:count], params[count:], shared, tuple(tasks))
 
@@ -142,17 +149,30 @@ def share_memory(buffers: Sequence[Buffer], body: Body) -> dict[Buffer, int]:
     return offsets
 
 
-def _task_bodies(body: Body) -> Iterator[Body]:
-    """Each parallel nest alone, and each run of serial ones together."""
-    for parallel, run in groupby(
-        body, lambda s: isinstance(s, For) and s.kind is LoopKind.PARALLEL
-    ):
+def _task_bodies(body: Body) -> Iterator[tuple[Body, bool]]:
+    """Each parallel or long nest alone, and each run of others together. Says if it is parallel."""
+    for is_alone, run in groupby(body, _is_cut_up):
         nests = tuple(run)
-        yield from [(stmt,) for stmt in nests] if parallel else [nests]
+        if not is_alone:
+            yield nests, False
+        for loop in nests if is_alone else ():
+            assert isinstance(loop, For)
+            yield (replace(loop, kind=LoopKind.PARALLEL),), loop.kind is LoopKind.PARALLEL
+
+
+def _is_cut_up(stmt: Stmt) -> bool:
+    if isinstance(stmt, Block) or stmt.kind is not LoopKind.SERIAL:
+        return isinstance(stmt, For) and stmt.kind is LoopKind.PARALLEL
+    passes = (math.prod(f.var.extent for f in loops) for _, loops in placed_blocks([stmt]))
+    return max(passes, default=0) >= LONG_NEST
 
 
 def _task(
-    body: Body, slots: dict[Buffer, int], padded: frozenset[Buffer], has_vectors: bool
+    body: Body,
+    slots: dict[Buffer, int],
+    padded: frozenset[Buffer],
+    has_vectors: bool,
+    is_spread: bool,
 ) -> Task:
     used = buffers_of(*body)
     stack: list[Buffer] = []
@@ -164,7 +184,12 @@ def _task(
             scratch[buffer] = _end(scratch)
     table = {buffer: slot for buffer, slot in slots.items() if buffer in used}
     return Task(
-        linearise(body, has_vectors), table, tuple(stack), padded.intersection(stack), scratch
+        linearise(body, has_vectors),
+        table,
+        tuple(stack),
+        padded.intersection(stack),
+        scratch,
+        is_spread,
     )
 
 

@@ -6,7 +6,19 @@ from dataclasses import replace
 from opgauge.compiler.loops.buffer import Buffer, reads_nothing
 from opgauge.compiler.loops.expr import transform
 from opgauge.compiler.loops.index import Var, as_index, substitute
-from opgauge.compiler.loops.stmt import Block, Body, For, LoopKind, Stmt, nest, placed_blocks
+from opgauge.compiler.loops.stmt import (
+    Block,
+    Body,
+    For,
+    LoopKind,
+    Stmt,
+    nest,
+    placed_blocks,
+    rebind,
+)
+
+# A longer scan goes in pieces, between which it can be stopped.
+PIECE_STEPS = 2**20
 
 
 def carry_in_registers(body: Iterable[Stmt]) -> Body:
@@ -41,7 +53,14 @@ def _carried(loop: For) -> Body:
 
     value = transform(block.value, lambda x: running[axes] if x is previous else x, reads_nothing)
     update = replace(block, name=running.name, buffer=running, indices=axes, value=value)
-    start = replace(update, value=substitute(previous, {step: as_index(0)}))
     steps = around(update, replace(block, value=running[axes]))
     # Only a buffer that some loop encloses is private, and so can be kept in a register.
-    return nest([Var("once", 1)], *around(start), replace(loop, body=steps))
+    piece = Var("piece", -(-step.extent // PIECE_STEPS))
+    if piece.extent == 1:
+        first, loop = as_index(0), replace(loop, body=steps)
+    else:
+        first, within = piece * PIECE_STEPS, Var(step.name, PIECE_STEPS)
+        inside = first + within < step.extent
+        loop = For(within, rebind(steps, {step: first + within}, inside, carriers=[piece, within]))
+    start = replace(update, value=substitute(previous, {step: first}))
+    return nest([piece], *around(start), loop)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 from opgauge.compiler.codegen import mathlib
@@ -19,13 +20,19 @@ from opgauge.compiler.schedule.inplace import Update, schedule_updates
 from opgauge.compiler.schedule.lowering import Layouts
 
 
+class Task(NamedTuple):
+    address: int
+    steps: range  # of its parallel loop, and empty if it has none
+    work: int  # about how many instructions it runs
+    slots: list[int]  # of the table, that it uses
+    is_spread: bool  # over the cores
+
+
 class Code(NamedTuple):
     """A loaded program. The addresses are valid for as long as `library` is kept."""
 
     library: Any
-    tasks: list[tuple[int, int]]  # the address and parallel extent of each
-    work: list[int]  # about how many instructions each runs
-    slots: list[list[int]]  # of the table, that each uses
+    tasks: list[Task]
     shared_offsets: list[int]
     shared_bytes: int
     scratch_bytes: int
@@ -52,14 +59,22 @@ class Backend:
         return self.emit(self.prepare(kernel))
 
     def load(self, graph: Graph, layouts: Layouts, updates: tuple[Update, ...] = ()) -> Code:
-        versions = [cache.package_stamp(package) for package in self.depends_on]
-        details = self.name, versions, native.host(), layouts, updates
+        kernel = partial(schedule_updates, graph, layouts, updates, self.schedule)
+        return self.cached(graph, (layouts, updates), kernel)
+
+    def cached(self, graph: Graph, details: object, kernel: Callable[[], Kernel]) -> Code:
+        """The code of a kernel that `graph` and `details` decide."""
 
         @collector_paused()
         def build() -> bytes:
-            return self.build(schedule_updates(graph, layouts, updates, self.schedule))
+            return self.build(kernel())
 
-        return cache.cached_kernel(graph, details, build, link)
+        return cache.cached_kernel(graph, (self.stamp, details), build, link)
+
+    @property
+    def stamp(self) -> object:
+        """All that shapes its code, but for our own source."""
+        return self.name, list(map(cache.package_stamp, self.depends_on)), native.host()
 
     def build(self, kernel: Kernel) -> bytes:
         """A scheduled kernel as bytes that `link` can load."""
@@ -67,6 +82,7 @@ class Backend:
         objects = self.assemble(self.emit(program), len(program.tasks))
         header = {
             "extents": [task.extent for task in program.tasks],
+            "spread": [task.is_spread for task in program.tasks],
             "work": [instructions_run(task.code, self.has_vectors) for task in program.tasks],
             "slots": [list(task.table.values()) for task in program.tasks],
             "memory": [list(program.shared.values()), program.shared_bytes, program.scratch_bytes],
@@ -83,8 +99,9 @@ def link(built: bytes) -> Code:
         rest = rest[size:]
     names = [f"task{n}" for n in range(len(header["extents"]))]
     library = native.link(objects, names)
-    tasks = [(library[name], extent) for name, extent in zip(names, header["extents"])]
-    return Code(library, tasks, header["work"], header["slots"], *header["memory"])
+    rows = zip(names, header["extents"], header["work"], header["slots"], header["spread"])
+    tasks = [Task(library[name], range(n), *rest) for name, n, *rest in rows]
+    return Code(library, tasks, *header["memory"])
 
 
 def _cpu_expander() -> Expander:

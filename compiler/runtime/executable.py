@@ -1,6 +1,6 @@
 """A compiled graph: its kernels and library calls, run in order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -48,7 +48,9 @@ class Executable:
                 self.kernels.append(
                     CompiledKernel(backend, step.work, [*map(layouts.get, step.outputs)])
                 )
-            runs.append(self.kernels[-1] if isinstance(step.work, Graph) else _library(step.work))
+            runs.append(
+                self.kernels[-1] if isinstance(step.work, Graph) else library_call(step.work)
+            )
         self._instructions = _instructions(steps, runs, slots, graph.outputs)
         self._results = list(zip(map(slots.__getitem__, graph.outputs), results, self._must_copy()))
         self._expected = [(np.ndarray, value.dtype, value.shape) for value in graph.inputs]
@@ -100,8 +102,10 @@ class Executable:
         return copies
 
 
-def _library(node: Node) -> Callable[..., Sequence[Array]]:
-    routine, attrs = OPS[node.op].call_library, dict(node.attrs)
+def library_call(
+    node: Node, attrs: Mapping[str, Any] | None = None
+) -> Callable[..., Sequence[Array]]:
+    routine, attrs = OPS[node.op].call_library, dict(attrs or node.attrs)
 
     def run(*arrays: Array) -> Sequence[Array]:
         given = iter(arrays)

@@ -1,20 +1,17 @@
 """One fused group as native code, specialised to the strides that it is called with."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.runtime import launcher
 from opgauge.compiler.runtime.backends import Backend
+from opgauge.compiler.runtime.launcher import Launch
 from opgauge.compiler.schedule.lowering import Layouts
 
 # With more layouts than this, copying an input is cheaper than compiling yet again.
 MAX_LAYOUTS = 8
-
-# Returns None, having done nothing, if the arrays are not what it was compiled for.
-Launch: TypeAlias = Callable[..., tuple[Array, ...] | None]
 
 
 class CompiledKernel:

@@ -7,8 +7,9 @@
 ; the argument that holds it (for an output that overwrites an input, that input), and the memory
 ; handler to allocate it with, if not the current one
 %Param = type { ptr, i64, ptr, ptr, i64, i64, i64, ptr }
-; A piece of a task: its function, first iteration and count, and whether to look at signals after it
-%Task = type { ptr, i64, i64, i64 }
+; A piece of a task: its function, first iteration and count, whether to look at signals after it,
+; and whether other cores may help
+%Task = type { ptr, i64, i64, i64, i64 }
 ; inputs, params, %Param list, tasks, %Task list, shared temporaries, their offsets,
 ; arena bytes, where scratch starts, scratch bytes per thread, whether to release the GIL
 %Plan = type { i64, i64, ptr, i64, ptr, i64, ptr, i64, i64, i64, i64 }
@@ -180,7 +181,8 @@ one_task:
   %first = extractvalue %Task %task, 1
   %extent = extractvalue %Task %task, 2
   %pause = extractvalue %Task %task, 3
-  call void @run_task(ptr %function, ptr %table, i64 %first, i64 %extent, ptr %scratch, i64 %stride)
+  %spread = extractvalue %Task %task, 4
+  call void @run_task(ptr %function, ptr %table, i64 %first, i64 %extent, ptr %scratch, i64 %stride, i64 %spread)
   %next_j = add i64 %j, 1
   %pauses = icmp ne i64 %pause, 0
   br i1 %pauses, label %signals, label %each_task

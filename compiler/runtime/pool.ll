@@ -103,10 +103,11 @@ sleep:
 }
 
 ; Runs %extent iterations of a task, from %first. %scratch has %stride bytes for each thread.
-define internal void @run_task(ptr %task, ptr %table, i64 %first, i64 %extent, ptr %scratch, i64 %stride) nounwind {
+define internal void @run_task(ptr %task, ptr %table, i64 %first, i64 %extent, ptr %scratch, i64 %stride, i64 %spread) nounwind {
 entry:
   %count = load i64, ptr @worker_count
-  %has_workers = icmp ne i64 %count, 0
+  %helpers = mul i64 %count, %spread
+  %has_workers = icmp ne i64 %helpers, 0
   %divisible = icmp ugt i64 %extent, 1
   %worthwhile = and i1 %has_workers, %divisible
   br i1 %worthwhile, label %reserve, label %alone

@@ -62,10 +62,7 @@ def load(source: str, target: str) -> Callable[[int], None]:
         function.library = library
         return function
 
-    versions = [cache.package_stamp(package) for package in backend.depends_on]
-    loaded: Callable[[int], None] = cache.cached(
-        repr((versions, native.host(), source)), build, link
-    )
+    loaded: Callable[[int], None] = cache.cached(repr((backend.stamp, source)), build, link)
     return loaded
 
 

@@ -31,7 +31,8 @@ def compile_schedule(schedule: IRSchedule, *, target: str | Target = "cpu") -> C
 
     def run(*arrays: Any) -> tuple[Array, ...]:
         feeds = zip(check_feeds(signature, arrays), layouts)
-        results: tuple[Array, ...] = launch(*(in_layout(x, layout, False) for x, layout in feeds))
+        results = launch(*(in_layout(x, layout, False) for x, layout in feeds))
+        assert results is not None
         return results
 
     return run

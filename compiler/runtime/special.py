@@ -15,7 +15,8 @@ from opgauge.compiler.runtime import launcher
 from opgauge.compiler.runtime.backends import BACKENDS, Backend
 from opgauge.compiler.runtime.executable import Executable
 from opgauge.compiler.runtime.index_flag import with_index_flag
-from opgauge.compiler.runtime.kernel import Launch, has_whole_strides, in_layout, layout_of
+from opgauge.compiler.runtime.kernel import has_whole_strides, in_layout, layout_of
+from opgauge.compiler.runtime.launcher import Launch
 from opgauge.compiler.runtime.plan import is_all_loops
 from opgauge.compiler.runtime.targets import Target, get_target
 from opgauge.compiler.schedule.inplace import Update
@@ -58,7 +59,7 @@ def specialise(
         Update(output, target, tuple(sorted(b for a, b in pairs if a == target)), output in masked)
         for output, target in updates.items()
     )
-    bare = _with_masks_applied(bare, updates, masked)
+    bare = with_masks_applied(bare, updates, masked)
     launch = _as_one_kernel(
         backend, bare, [*examples, *constants], results[: len(bare.outputs)], writes
     )
@@ -79,7 +80,7 @@ def _without_constants(graph: Graph) -> tuple[Graph, list[Array]]:
     return part.replace(inputs=inputs), list(constants.values())
 
 
-def _with_masks_applied(graph: Graph, updates: Mapping[int, int], masked: Sequence[int]) -> Graph:
+def with_masks_applied(graph: Graph, updates: Mapping[int, int], masked: Sequence[int]) -> Graph:
     """Puts masked updates in the form that `Update` names, once no pass can rewrite it."""
     if not masked:
         return graph
@@ -115,8 +116,7 @@ def _one_kernel(
 ) -> Launch:
     held = {update.output: inputs[update.input] for update in updates}
     layouts = (*inputs, *(held.get(k, x) for k, x in enumerate(results)))
-    launch: Launch = launcher.bind(backend.load(graph, layouts, updates), graph, layouts, updates)
-    return launch
+    return launcher.bind(backend.load(graph, layouts, updates), graph, layouts, updates)
 
 
 def _raising(flagged: Launch, graph: Graph) -> Launch:

@@ -235,7 +235,7 @@ def check_function(
         for each in (function, compiled):
             given = arguments(shift)
             given = copy.deepcopy(given) if separate else given
-            runs.append(_observed(each, given))
+            runs.append(observed(each, given))
         for label in runs[0] | runs[1]:
             wanted, got = (run.get(label) for run in runs)
             if got != wanted:
@@ -245,7 +245,7 @@ def check_function(
                 )
 
 
-def _observed(function: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any]:
+def observed(function: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any]:
     """All that a caller can see: each value, and which arrays are one or share memory."""
     results, raised = [], None
     try:

@@ -47,7 +47,10 @@ def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Any) -> Callable[.
     take a power, and so for those Python takes over."""
     if "power" in kernel.graph.op_counts():
         return lambda *arrays: None
-    return kernels.build(kernel, get_target("reference"), passes)
+    reference = get_target("reference")
+    if kernel.sized:
+        return lambda *arrays: kernels.build(kernel.given(arrays), reference, passes)(*arrays)
+    return kernels.build(kernel, reference, passes)
 
 
 def check_loops(

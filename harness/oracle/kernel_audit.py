@@ -59,8 +59,7 @@ class Audit:
         run = kernels.build(replace(kernel, graph=graph), target, ())
         freedoms = target.freedoms.union(*(each.freedoms for each in as_passes(passes)))
         written = {*kernel.updates, *(store.output for store in kernel.stores)}
-        returned = kernel.graph.outputs[: len(graph.outputs) - len(kernel.masked)]
-        original = kernel.graph.replace(outputs=returned)
+        returned = len(graph.outputs) - len(kernel.masked)
         runs = itertools.count()
 
         def audited(*arrays: Any) -> Any:
@@ -69,6 +68,8 @@ class Audit:
             before = [x.copy("K") for x in arrays]
             if (results := run(*arrays)) is None:
                 return None
+            original = kernel.given(arrays).graph
+            original = original.replace(outputs=original.outputs[:returned])
             self._judge(Expectation(original, before), list(results), freedoms, next(runs))
             # What the passes made one value of is one array, so that the alias shows.
             owners = dict(zip(graph.inputs, arrays))

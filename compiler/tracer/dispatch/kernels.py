@@ -1,19 +1,21 @@
 """From a trace to a compiled graph: its inputs, its results, and the arrays that it updates."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from opgauge.compiler import ops
-from opgauge.compiler.ir import Graph, Node, Value
+from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ir.graph import ancestors, free_values
 from opgauge.compiler.ir.types import F32, F64
 from opgauge.compiler.passes import PassLike, apply_passes
 from opgauge.compiler.passes.products import MAX_OWN_PRODUCTS, is_modest_product
 from opgauge.compiler.patterns import Decline, pattern
 from opgauge.compiler.runtime import Target, compile, specialise
+from opgauge.compiler.runtime.rows import for_any_size
+from opgauge.compiler.runtime.sizes import SizedGraph
 from opgauge.compiler.runtime.special import write_back
 from opgauge.compiler.tracer.state import layouts, memory
 from opgauge.compiler.tracer.state.function_graph import Feed, FunctionGraph
@@ -45,6 +47,15 @@ class Kernel:
     overlapping: list[tuple[int, int]] = field(default_factory=list)
     stores: list[Store] = field(default_factory=list)  # in order, as their places may overlap
     masked: list[int] = field(default_factory=list)  # updates whose masks are the last outputs
+    sized: SizedGraph | None = None  # if it serves every size, of which `graph` shows one
+
+    def given(self, arrays: Sequence[Array]) -> "Kernel":
+        """The kernel for just the sizes of these inputs."""
+        if self.sized is None:
+            return self
+        feeds = [feed._replace(example=x) for feed, x in zip(self.feeds, arrays)]
+        graph = self.sized.at(self.sized.size_in(arrays))
+        return replace(self, graph=graph, feeds=feeds, sized=None)
 
     def gain(self, target: Target) -> float:
         """About how much less time it takes than NumPy."""
@@ -92,7 +103,7 @@ def assemble(graph: FunctionGraph, results: Sequence[Storage]) -> Kernel | None:
             output = len(outputs)
             outputs.append(write.part)
             if write is largest and not _is_overwritten_by(write, writes[:count]):
-                target = graph.add_input(place, memory.real_view(storage, write.views))
+                target = graph.add_input(place, memory.through(storage.example, write.views))
                 targets[output], owners[target] = target, storage
                 masks |= {} if write.mask is None else {output: write.mask}
             else:
@@ -141,11 +152,14 @@ Builder = Callable[[Kernel, Target, Sequence[PassLike]], Callable[..., Any]]
 
 
 def build(kernel: Kernel, target: Target, passes: Sequence[PassLike]) -> Callable[..., Any]:
+    examples = [feed.example for feed in kernel.feeds]
+    updates, masked = kernel.updates, kernel.masked
+    if kernel.sized:
+        layouts, overlaps = kernel.strides, bool(kernel.overlapping)
+        return for_any_size(kernel.sized, examples, target, layouts, updates, masked, overlaps)
     graph = apply_passes(kernel.graph, passes) if passes else kernel.graph
     if any(node.op == "matmul" for node in graph.nodes):
         graph = apply_passes(graph, [fuse_inner_product], check=False)
-    examples = [feed.example for feed in kernel.feeds]
-    updates, masked = kernel.updates, kernel.masked
     if any(type(x) is not np.ndarray for x in examples):
         run = compile(graph, target=target)  # its results stay on the device, in row-major order
         return lambda *arrays: write_back(run(*arrays), arrays, updates, masked)

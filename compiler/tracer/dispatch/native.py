@@ -28,8 +28,7 @@ from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, Cursor
 from opgauge.compiler.tracer.loops.walker import LoopTrace, Walker
 from opgauge.compiler.tracer.state import layouts
 from opgauge.compiler.tracer.state.breaks import GraphBreak
-from opgauge.compiler.tracer.state.trackers import LocalTracker
-from opgauge.compiler.tracer.state.variables import NULL, FunctionVariable, UnreadVariable
+from opgauge.compiler.tracer.state.variables import NULL
 
 if TYPE_CHECKING:
     from opgauge.compiler.tracer.dispatch.session import Point
@@ -81,18 +80,13 @@ def _are_apart(*arrays: Any) -> bool:
 def _translate_once(
     point: Point, function: FunctionType, state: Sequence[Any], lessons: Lessons, end: ExitStack
 ) -> Context:
-    listing, values = point.routine.listing, iter(zip(state, point.parameters))
+    listing, (own, places) = point.routine.listing, point.variables(function, state)
     graph = LoopTrace(listing.code, function.__globals__, point.policy, point.history)
-    places = [
-        UnreadVariable((x := next(values))[0], tracker=LocalTracker(x[1])) if filled else NULL
-        for filled in point.filled
-    ]
     defaults = range(listing.code.co_argcount)[::-1][: len(function.__defaults__ or ())]
     steady = constant_slots(listing).union(defaults)
     fixed = {graph.name(places[n].tracker) for n in steady if point.filled[n]}
     cx, count = Context(graph, lessons, fixed, point.routine.session.judge), len(listing.slots)
     end.callback(cx.release)
-    own = FunctionVariable(listing.code, function.__globals__, function, tracker=LocalTracker("fn"))
     walker = Walker(cx, own, places[:count])
     walker.stack, walker.index = places[count:], point.index
     walker.span = loops_of(listing)[point.index]
@@ -157,10 +151,7 @@ class _Runner:
         self.words_below = cx.code.words_below
         self.arrays = [cx.graph.name(x.tracker) for x in cx.inputs.arrays]
         formats, names = zip(*cx.inputs.words)
-        lines = [
-            f"{name} = {text}" if name else f"if not ({text}): return"
-            for name, text in dict.fromkeys(cx.graph.checks)
-        ]
+        lines = list(map(str, dict.fromkeys(cx.graph.checks)))
         lines += ["names = locals()", f"return pack({', '.join(names)}), names"]
         scope = dict(cx.graph.history.constants.values())
         scope["pack"] = struct.Struct("".join(formats)).pack

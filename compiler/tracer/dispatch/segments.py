@@ -10,7 +10,8 @@ from __future__ import annotations
 import importlib
 import re
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -38,13 +39,12 @@ from opgauge.compiler.tracer.state.breaks import (
     Retrace,
 )
 from opgauge.compiler.tracer.state.factory import RAGGED
-from opgauge.compiler.tracer.state.function_graph import Memo
-from opgauge.compiler.tracer.state.trackers import LocalTracker, is_safe_name
+from opgauge.compiler.tracer.state.function_graph import History, Memo, Policy
+from opgauge.compiler.tracer.state.trackers import is_safe_name
 from opgauge.compiler.tracer.state.variables import (
     NULL,
     DynamicVariable,
     FloatVariable,
-    FunctionVariable,
     ObjectVariable,
     UnreadVariable,
     Variable,
@@ -90,17 +90,11 @@ class Segment:
 class Traced:
     """The frame where tracing stopped, with the failed instruction rolled back."""
 
-    def __init__(self, point: Point, function: FunctionType, state: Sequence[Any]) -> None:
-        self.point, listing = point, point.routine.listing
-        self.graph = Trace(listing.code, function.__globals__, point.policy, point.history)
-        values = iter(zip(state, point.parameters))
-        places = [
-            UnreadVariable((x := next(values))[0], tracker=LocalTracker(x[1])) if filled else NULL
-            for filled in point.filled
-        ]
-        own = FunctionVariable(
-            listing.code, function.__globals__, function, tracker=LocalTracker("fn")
-        )
+    def __init__(
+        self, point: Point, function: FunctionType, state: Sequence[object], graph: Trace
+    ) -> None:
+        self.point, self.graph, listing = point, graph, point.routine.listing
+        own, places = point.variables(function, state)
         self.frame = frame = Frame(self.graph, own, places[: len(listing.slots)])
         frame.stack, frame.index = places[len(listing.slots) :], point.index
         frame.resumed_at = point.index
@@ -113,7 +107,7 @@ class Traced:
         while self.frame.result is None and self.stop is None:
             self._step()
 
-    def release(self) -> None:
+    def close(self) -> None:
         """Breaks the cycles that would keep the arguments alive until a garbage collection."""
         self.graph.release()
         self.stop = None  # its traceback leads back here
@@ -136,25 +130,44 @@ class Traced:
                 graph.checks += reasons  # so that other values get a trace of their own
 
 
-def trace_segment(point: Point, function: FunctionType, state: Sequence[Any]) -> Segment:
+def trace_segment(point: Point, function: FunctionType, state: Sequence[object]) -> Segment:
+    with drafted(point, function, state, point.policy) as draft:
+        return draft.segment(draft.kernel)
+
+
+@contextmanager
+def drafted(
+    point: Point,
+    function: FunctionType,
+    state: Sequence[object],
+    policy: Policy,
+    history: History | None = None,
+) -> Iterator[Draft]:
     while True:
-        traced = Traced(point, function, state)
-        try:
-            traced.run()
-            stop = traced.stop
-            if point.routine.session.fullgraph and stop and not isinstance(stop, Pause):
-                message = f"fullgraph=True, but the graph breaks at {stop.place}"
-                raise GraphBreakError(message) from stop.__cause__
-            return Writer(traced).write()
-        except Retrace:
-            continue
-        finally:
-            stop = None
-            traced.release()
+        graph = Trace(point.routine.code, function.__globals__, policy, history or point.history)
+        with closing(Traced(point, function, state, graph)) as traced:
+            try:
+                traced.run()
+                if point.routine.session.fullgraph:
+                    _require_whole(traced.stop)
+                draft = Draft(traced)
+            except Retrace:
+                continue
+            try:
+                yield draft
+            finally:
+                draft.stop = None  # its traceback leads back here
+            return
 
 
-class Writer:
-    """Writes the source of a segment."""
+def _require_whole(stop: GraphBreak | None) -> None:
+    if stop and not isinstance(stop, Pause):
+        message = f"fullgraph=True, but the graph breaks at {stop.place}"
+        raise GraphBreakError(message) from stop.__cause__
+
+
+class Draft:
+    """The source of a segment, and its graph, which is still to be compiled."""
 
     def __init__(self, traced: Traced) -> None:
         self.point, self.graph, self.frame = traced.point, traced.graph, traced.frame
@@ -166,24 +179,28 @@ class Writer:
         self._ragged = set(history.ragged)
         if stop and (stop.ragged or RAGGED in stop.reason):
             self._ragged.add("v")
-
-    def write(self) -> Segment:
-        graph, build, session = self.graph, self.build, self.point.routine.session
+        graph, build = self.graph, self.build
         for template, operands in graph.effects:
             statement = template.format(*map(build, operands))
             build.lines.append(statement)
         for state in graph.get(ENTERED, ()):
             statement = f"{build(state)}.__enter__()"
             build.lines.append(statement)
-        ending = self._ending()
-        kernel = kernels.assemble(graph, build.results)
-        launch = self._launch(kernel) if kernel or graph.statements else []
+        self._last_lines = self._ending()
+        self.kernel = kernels.assemble(graph, build.results)
         guard_aliasing(graph)
+        # All but the graph itself, for comparing two drafts.
+        self.text = self._launch(self.kernel), build.lines, self._last_lines, graph.checks
+
+    def segment(self, kernel: kernels.Kernel | None) -> Segment:
+        graph, session, ending = self.graph, self.point.routine.session, self._last_lines
+        launch = self._launch(kernel) if kernel or graph.statements else []
         checks = list(dict.fromkeys(graph.checks))
-        prelude = [
-            f"{name} = {text}" if name else f"if not ({text}): return" for name, text in checks
+        body = [
+            *_attempt(list(map(str, checks)), "Exception", "return"),
+            *launch,
+            *self.build.lines,
         ]
-        body = [*_attempt(prelude, "Exception", "return"), *launch, *build.lines]
         if self.stop and self.stop.in_callee:  # its arrays must not seem shared, to NumPy
             body += _let_go(body, ending) + ending[:-1]
             ending = _let_go(body, ending[-1:]) + ending[-1:]

@@ -22,7 +22,7 @@ from opgauge.compiler.runtime.backends import BACKENDS
 from opgauge.compiler.tracer.bytecode.decoding import decode
 from opgauge.compiler.tracer.bytecode.flow import loops_of
 from opgauge.compiler.tracer.bytecode.resume import resumable, resumed
-from opgauge.compiler.tracer.dispatch import kernels, native, segments
+from opgauge.compiler.tracer.dispatch import kernels, native, segments, sizes
 from opgauge.compiler.tracer.dispatch.segments import Segment
 from opgauge.compiler.tracer.loops.context import Judge, Refused
 from opgauge.compiler.tracer.python.attributes import class_attribute
@@ -30,7 +30,8 @@ from opgauge.compiler.tracer.python.binding import STARRED, binder
 from opgauge.compiler.tracer.python.calls import ORIGINAL
 from opgauge.compiler.tracer.state.breaks import Break, GraphBreak, GraphBreakError
 from opgauge.compiler.tracer.state.function_graph import History, Policy
-from opgauge.compiler.tracer.state.trackers import is_safe_name
+from opgauge.compiler.tracer.state.trackers import LocalTracker, is_safe_name
+from opgauge.compiler.tracer.state.variables import NULL, FunctionVariable, UnreadVariable, Variable
 from opgauge.errors import OpgaugeError, UnsupportedError
 
 MAX_SEGMENTS = 16  # from one point
@@ -81,6 +82,7 @@ class Session:
     passes: Sequence[PassLike] = ()
     fullgraph: bool = False
     thorough: bool = False  # for checks: compile whatever it costs, and hide no failure
+    any_size: bool = False  # for checks: do not wait for a leading size to change
     build: kernels.Builder = kernels.build
     judge: Judge | None = None  # for checks: sees each sum and product in a native loop
     visit: Callable[[CodeType, int], None] | None = None
@@ -270,7 +272,17 @@ class Point:
         session = self.routine.session
         device = session.on_device
         may_cut = not (session.fullgraph or device)
-        return Policy(session.may_inline, may_cut=may_cut, device=device, visit=session.visit)
+        policy = Policy(session.may_inline, may_cut=may_cut, device=device, visit=session.visit)
+        return replace(policy, any_size=session.any_size)
+
+    def variables(
+        self, function: FunctionType, state: Sequence[object]
+    ) -> tuple[FunctionVariable, list[Variable]]:
+        """The function, and its slots and stack, as a trace finds them here."""
+        given = (UnreadVariable(x, tracker=LocalTracker(y)) for x, y in zip(state, self.parameters))
+        code, tracker = self.routine.code, LocalTracker("fn")
+        own = FunctionVariable(code, function.__globals__, function, tracker=tracker)
+        return own, [next(given) if filled else NULL for filled in self.filled]
 
     @cached_property
     def in_python(self) -> Point:
@@ -307,9 +319,12 @@ class Point:
         return self.routine.session.has_loops and self.index in loops_of(self.routine.listing)
 
     def _segment(self, function: FunctionType, state: Sequence[Any]) -> Segment:
+        session = self.routine.session
         if not self._is_head:
-            return segments.trace_segment(self, function, state)
-        heads, key = self.routine.session.heads, (self.routine.code, self.index)
+            may_vary = session.has_loops and (self.segments or session.any_size)
+            found = sizes.for_any_size(self, function, state) if may_vary else None
+            return found or segments.trace_segment(self, function, state)
+        heads, key = session.heads, (self.routine.code, self.index)
         try:
             heads[key] = True
             return native.loop_segment(self, function, state)

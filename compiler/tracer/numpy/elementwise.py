@@ -26,7 +26,7 @@ from opgauge.compiler.tracer.numpy.operands import (
     scalar_input,
 )
 from opgauge.compiler.tracer.numpy.reductions import refuse
-from opgauge.compiler.tracer.state import memory, temporaries
+from opgauge.compiler.tracer.state import memory, sizes, temporaries
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.factory import describe, literal, look
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
@@ -161,6 +161,7 @@ def _result_like(
     if function in REUSING and len(ghosts) == 2 and temporaries.orders_conflict(*ghosts):
         first, second = (temporaries.is_temporary(graph, x, graph.held(x)) for x in args)
         if first or second:
+            sizes.require_fixed(graph, ghosts[0].shape)
             with np.errstate(all="ignore"):
                 return temporaries.operate(function, (first, second), *ghosts)
     return probe(graph, function, *args)

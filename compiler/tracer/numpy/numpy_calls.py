@@ -18,7 +18,7 @@ from opgauge.compiler.tracer.numpy.operands import (
     stored,
 )
 from opgauge.compiler.tracer.numpy.reductions import REDUCTIONS, SCIPY_REDUCTIONS, in_memory_order
-from opgauge.compiler.tracer.state import memory
+from opgauge.compiler.tracer.state import memory, sizes
 from opgauge.compiler.tracer.state.breaks import GraphBreak, Pause
 from opgauge.compiler.tracer.state.containers import items_of
 from opgauge.compiler.tracer.state.factory import constant, example, is_data, literal, look
@@ -169,7 +169,7 @@ def _interp(
 
 
 def _property(name: str, graph: FunctionGraph, a: Variable, /) -> Variable:
-    return literal(getattr(array_of(graph, a).ghost, name))
+    return sizes.as_variable(graph, getattr(array_of(graph, a).ghost, name))
 
 
 def _of_types(function: Any, graph: FunctionGraph, *args: Variable) -> Variable:

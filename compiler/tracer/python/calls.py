@@ -16,7 +16,7 @@ from opgauge.compiler.tracer.numpy.operands import leaves_of
 from opgauge.compiler.tracer.python import attributes, builtin_calls, contexts, methods, records
 from opgauge.compiler.tracer.python.binding import Keywords, bind
 from opgauge.compiler.tracer.python.special_methods import special
-from opgauge.compiler.tracer.state import containers
+from opgauge.compiler.tracer.state import containers, sizes
 from opgauge.compiler.tracer.state.breaks import Cut, GraphBreak, Pause
 from opgauge.compiler.tracer.state.factory import (
     attribute,
@@ -52,6 +52,9 @@ _PURE |= {np.dtype, np.result_type, np.promote_types, np.isscalar, np.prod, np.r
 _PURE |= {np.issubdtype, np.can_cast, np.broadcast_shapes, np.ndim, np.shape, np.size, np.iterable}
 _PURE |= {normalize_axis_index, normalize_axis_tuple, operator.index, issubclass}
 _PURE |= {f for f in vars(math).values() if isinstance(f, BuiltinFunctionType)}
+# How many of their first arguments may give the size of the result.
+_SHAPES: dict[object, int] = {np.zeros: 1, np.ones: 1, np.empty: 1, np.full: 1}
+_SHAPES |= {np.arange: 2, np.reshape: 2, np.broadcast_to: 2}
 # NumPy writes these in terms of what the tracer models, so their own source is traced.
 _INLINED = {"atleast_1d", "atleast_2d", "atleast_3d", "append", "dstack", "unstack"}
 _INLINED |= {"fliplr", "flipud", "hsplit", "vsplit", "dsplit", "real"}
@@ -123,6 +126,8 @@ def _call_constant(
     if pure and all(is_data(graph, item) for item in (*args, *kwargs.values())):
         return compute(graph, function, args, kwargs)
     if handler := numpy_calls.handler_of(function):
+        count = _SHAPES.get(function, 0)
+        args = [*(sizes.as_shape(graph, item) for item in args[:count]), *args[count:]]
         return handler(graph, *args, **kwargs)
     if getattr(function, "__name__", None) in _INLINED and function.__module__.startswith("numpy"):
         return _inline_numpy(graph, function, args, kwargs)

@@ -10,7 +10,7 @@ from opgauge.compiler.tracer.python.predicates import (
     SEQUENCES,
     type_of,
 )
-from opgauge.compiler.tracer.state import containers
+from opgauge.compiler.tracer.state import containers, sizes
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.containers import as_key, items_of, new_dict
 from opgauge.compiler.tracer.state.factory import compute, describe, is_data, look
@@ -37,6 +37,7 @@ def method(
     kwargs: Mapping[str, Variable],
 ) -> Variable:
     if isinstance(x, ArrayVariable):
+        args = [sizes.as_shape(graph, item) for item in args] if name == "reshape" else args
         return numpy_calls.method(x, name, *args, **kwargs)
     if isinstance(x, SelectionVariable):
         axes = selections.axes_of(graph, x, *args, **kwargs)

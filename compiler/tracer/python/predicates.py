@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler.tracer.python import attributes, iterators, records
-from opgauge.compiler.tracer.state import containers
+from opgauge.compiler.tracer.state import containers, sizes
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.containers import entries_of
 from opgauge.compiler.tracer.state.factory import compute, constant, describe, literal, look
@@ -99,7 +99,8 @@ def length(graph: FunctionGraph, variable: Variable, /) -> Variable:
         raise GraphBreak(f"len() of {describe(x)}", varying=True)
     if isinstance(x, DictVariable):
         return literal(len(entries_of(graph, x)))
-    return literal(iterators.length(graph, x))
+    count = iterators.length(graph, x)
+    return sizes.as_variable(graph, count) if isinstance(x, ArrayVariable) else literal(count)
 
 
 def type_of(x: Variable) -> type:

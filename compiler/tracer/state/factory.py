@@ -9,7 +9,7 @@ import numpy as np
 
 from opgauge.compiler.ir.types import is_supported
 from opgauge.compiler.tracer.bytecode.primitives import build_tuple
-from opgauge.compiler.tracer.state import memory
+from opgauge.compiler.tracer.state import memory, sizes
 from opgauge.compiler.tracer.state.breaks import GraphBreak, Retrace
 from opgauge.compiler.tracer.state.function_graph import (
     FunctionGraph,
@@ -124,10 +124,13 @@ def _is_singleton(graph: FunctionGraph, value: Any) -> bool:
 def wrap_array(
     graph: FunctionGraph, array: Any, tracker: Tracker, parent: memory.Storage | None = None
 ) -> Variable:
+    is_modelled = is_supported(array.dtype) and not array.dtype.metadata
+    if is_modelled and (ghost := sizes.stretched(graph, array, tracker)) is not None:
+        return memory.outside_array(graph, array, tracker, parent, ghost)
     if graph.history.keeps_changing(graph.name(tracker), array.shape):
         return ObjectVariable(array, RAGGED, tracker=tracker)
     graph.guard("{}.dtype == {}", tracker, array.dtype)
-    if not is_supported(array.dtype) or array.dtype.metadata:
+    if not is_modelled:
         return ObjectVariable(array, f"an array of dtype {array.dtype}", tracker=tracker)
     graph.guard("{0}.shape == {1} and {0}.strides == {2}", tracker, array.shape, array.strides)
     uneven = any(step % array.dtype.itemsize for step in array.strides)

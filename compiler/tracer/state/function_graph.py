@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from opgauge.compiler.ir import Node, TensorType, Value
-from opgauge.compiler.ir.values import Tape
+from opgauge.compiler.ir import Array, Node, TensorType, Value
+from opgauge.compiler.ir.values import Tape, exact_key
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.tracer.state.trackers import LocalTracker, Tracker, is_safe_name
 
@@ -65,6 +65,7 @@ class History:
 
     names: dict[str, str] = field(default_factory=dict)  # by expression
     constants: dict[Hashable, tuple[str, Any]] = field(default_factory=dict)
+    arrays: dict[Hashable, Array] = field(default_factory=dict)  # constant ones, by content
     forms: dict[str, dict[Hashable, object]] = field(default_factory=dict)
     varying: set[str] = field(default_factory=set)  # numbers that are expected to change
     ragged: set[str] = field(default_factory=set)  # arrays that, if their shape changes, will go on
@@ -108,6 +109,8 @@ class Policy:
     may_cut: bool = True  # end a graph early where that is faster
     device: bool = False  # accept arrays that live on a GPU
     visit: Callable[[CodeType, int], None] | None = None  # called after each instruction
+    length: int = 0  # stands in for a leading size that has changed
+    any_size: bool = False  # for checks: take every leading size to have changed
 
 
 class Check(NamedTuple):
@@ -115,6 +118,10 @@ class Check(NamedTuple):
 
     name: str | None
     expression: str
+
+    def __str__(self) -> str:
+        name, text = self
+        return f"{name} = {text}" if name else f"if not ({text}): return"
 
 
 class Effect(NamedTuple):
@@ -262,6 +269,7 @@ class FunctionGraph(ABC):
         if self.policy.whole or self.policy.device:
             return self.create("constant", value=array)
         copy = np.array(array, order="C")
+        copy = self.history.arrays.setdefault(exact_key(copy), copy)
         return self.add_input(copy, copy)
 
     def _constant(self, value: Any) -> str:

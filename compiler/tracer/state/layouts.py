@@ -67,8 +67,16 @@ def miniature(array: Array) -> Array:
 
 def host_ghost(array: Any) -> Array:
     """An untouched host array with the layout of one that is on a device."""
-    low, high = _extent(array)
+    low, high = _extent(array.shape, array)
     return np.ndarray(array.shape, array.dtype, _untouched(high - low), -low, array.strides)
+
+
+def lengthened(array: Array, length: int) -> Array:
+    """An untouched array like `array`, but with `length` rows."""
+    low, high = _extent(shape := (length, *array.shape[1:]), array)
+    ghost: Array = np.ndarray(shape, array.dtype, _untouched(high - low), -low, array.strides)
+    ghost.flags.writeable = array.flags.writeable
+    return ghost
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -106,11 +114,11 @@ def bounds(array: Any) -> tuple[int, int]:
     """The range of addresses of an array, on the host or on a device."""
     if isinstance(array, np.ndarray):
         return byte_bounds(array)
-    start, (low, high) = array.__cuda_array_interface__["data"][0], _extent(array)
+    start, (low, high) = array.__cuda_array_interface__["data"][0], _extent(array.shape, array)
     return start + low, start + high
 
 
-def _extent(array: Any) -> tuple[int, int]:
+def _extent(shape: Shape, array: Any) -> tuple[int, int]:
     """The bytes that an array spans, counted from its first element."""
-    spans = [step * max(size - 1, 0) for step, size in zip(array.strides, array.shape)]
+    spans = [step * max(size - 1, 0) for step, size in zip(array.strides, shape)]
     return sum(min(s, 0) for s in spans), sum(max(s, 0) for s in spans) + array.dtype.itemsize

@@ -13,7 +13,7 @@ from opgauge.compiler.ir import Array, Value
 from opgauge.compiler.ir.types import BOOL
 from opgauge.compiler.ops.layout import as_shaped, inverse, stretched
 from opgauge.compiler.ops.reduction import as_type
-from opgauge.compiler.tracer.state import layouts
+from opgauge.compiler.tracer.state import layouts, sizes
 from opgauge.compiler.tracer.state.breaks import Cut, GraphBreak
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
 from opgauge.compiler.tracer.state.trackers import CallTracker, ItemTracker, Tracker
@@ -84,6 +84,11 @@ class Storage:
     def root(self) -> Storage:
         return self.parent or self
 
+    @property
+    def example(self) -> Any:
+        """Like the real array, but in the shape that the trace gives it."""
+        return self.ghost if type(self.real) is np.ndarray else self.real
+
     @cached_property
     def bounds(self) -> tuple[int, int]:
         return layouts.bounds(self.root.real)
@@ -120,9 +125,14 @@ def diagonal(x: Value) -> Value:
 
 
 def outside_array(
-    graph: FunctionGraph, array: Any, tracker: Tracker, parent: Storage | None = None
+    graph: FunctionGraph,
+    array: Any,
+    tracker: Tracker,
+    parent: Storage | None = None,
+    ghost: Array | None = None,
 ) -> ArrayVariable:
-    ghost = array if type(array) is np.ndarray else layouts.host_ghost(array)
+    if ghost is None:
+        ghost = array if type(array) is np.ndarray else layouts.host_ghost(array)
     storage = Storage(ghost, tracker, array, parent)
     return ArrayVariable(graph, storage, (), ghost, tracker=tracker)
 
@@ -141,6 +151,12 @@ def new_array(graph: FunctionGraph, value: Value, sample: Any) -> ArrayVariable:
 
 def view(x: ArrayVariable, kind: str, arg: tuple[Any, ...]) -> ArrayVariable:
     """A reshape must be one that NumPy can do without a copy."""
+    if kind == "reshape":
+        arg = tuple(-1 if sizes.size_of(x.graph, size) else size for size in arg)
+    elif kind == "index":
+        sizes.note_subscript(x.graph, x.ghost.shape, arg)
+    elif kind == "diagonal":
+        sizes.require_fixed(x.graph, x.ghost.shape)
     step = View(kind, arg)
     ghost = step.of(x.ghost)
     if not x.is_scalar:
@@ -160,10 +176,11 @@ def tracker_of(storage: Storage, views: tuple[View, ...]) -> Tracker:
 
 
 def real_view(storage: Storage, views: tuple[View, ...]) -> Any:
-    array = storage.real
-    for step in views:
-        array = step.of(array)
-    return array
+    return through(storage.real, views)
+
+
+def through(array: Any, views: tuple[View, ...]) -> Any:
+    return reduce(lambda array, step: step.of(array), views, array)
 
 
 def read(x: ArrayVariable) -> Value:
@@ -188,7 +205,7 @@ def write(x: ArrayVariable, value: Value, mask: Value | None = None) -> None:
     graph, storage = x.graph, x.storage
     if x.is_scalar or x.ghost.size == 0 or layouts.overlaps_itself(storage.ghost):
         raise GraphBreak("a write to a scalar, an empty array or one that overlaps itself")
-    if storage.tracker and storage.real is storage.ghost:
+    if storage.tracker and storage.example is storage.ghost:
         graph.guard("{}.flags.writeable is {}", storage.tracker, storage.ghost.flags.writeable)
     if not x.ghost.flags.writeable:
         raise GraphBreak("a write to a read-only array")
@@ -249,13 +266,14 @@ def pending_writes(graph: FunctionGraph, storage: Storage) -> list[Version]:
     positions = np.arange(storage.ghost.size).reshape(storage.ghost.shape)
     covered = np.zeros(storage.ghost.shape, bool)
     for part in parts:
-        covered.flat[reduce(lambda array, step: step.of(array), part.views, positions)] = True
+        covered.flat[through(positions, part.views)] = True
     return [everything if covered.all() else everything._replace(mask=graph.add_constant(covered))]
 
 
 def allocated_lazily(x: ArrayVariable) -> ArrayVariable:
     """Notes that `x` is zeros which NumPy has not touched."""
-    if x.ghost.nbytes >= LAZY_BYTES and not x.graph.policy.device:
+    may_be_large = x.ghost.nbytes >= LAZY_BYTES or sizes.are_changing(x.graph, x.ghost.shape)
+    if may_be_large and not x.graph.policy.device:
         x.graph.put(("first", x.storage), x.graph.get(x.storage))
     return x
 
@@ -270,7 +288,7 @@ def sparse_zeros(graph: FunctionGraph, storage: Storage, number: int) -> Tracker
     if first is not graph.get(("first", storage)) or 2 * written > storage.ghost.size:
         return None
     recipe = storage.ghost.shape, storage.ghost.dtype, storage.ghost.flags.c_contiguous, number
-    tracker = CallTracker(_zeros, recipe)
+    tracker = CallTracker(_zeros, (sizes.source_of(graph, recipe[0]), *recipe[1:]))
     if parts:
         graph.put(outside := Storage(storage.ghost, tracker, _zeros(*recipe)), parts[-1])
         graph.put(("first", outside), first)
@@ -302,7 +320,7 @@ def _current(x: ArrayVariable) -> Version:
             if graph.policy.whole and graph.get(("input", graph.name(storage.tracker))) is None:
                 value = graph.add_constant(storage.real)
             else:
-                value = graph.add_input(storage.tracker, storage.real)
+                value = graph.add_input(storage.tracker, storage.example)
             graph.put(storage, first := Version(value, value, (), storage.ghost))
             graph.put(("first", storage), first)
             graph.note(USED, storage)
