@@ -263,7 +263,8 @@ class Explorer:
             return None
         for graph in run.result.bridge.resized(run.before):
             data = islice(self.data.quick(graph), 1)
-            if (found := self._first_failure(graph, run.at(graph), data)) and not found.note:
+            found = self._first_failure(graph, run.at(graph), data, self._is_worth_judging)
+            if found and not found.note:
                 sizes = ", ".join(f"%{graph.names[x]}: {x.type}" for x in graph.inputs)
                 return replace(found, edits=(Edit("values", f"it runs on {sizes}"),))
         return None

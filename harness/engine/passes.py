@@ -109,6 +109,7 @@ class Passes(Subject):
     target: Target | None = None  # where results run, if not on the reference
     may_repeat_work: bool = False
     on_neighbours: bool = False  # then a foreign pass is spared what its format does not accept
+    most_trials: int = 400  # for shrinking one failure
 
     @property
     def label(self) -> str:
@@ -358,7 +359,7 @@ class Passes(Subject):
     def shrink_trials(self) -> int:
         if self.target:
             return 12 if self.target.slow else 60
-        return 60 if any(item.bridge.slow for item in self.foreign) else 400
+        return min(self.most_trials, 60 if any(x.bridge.slow for x in self.foreign) else 400)
 
     def call(self, graph: Graph, run: Run, fault: Fault) -> Call | None:
         assert isinstance(run, PassRun)
