@@ -13,7 +13,7 @@ import onnx
 from tabulate import tabulate
 
 from opgauge import compile, from_onnx
-from opgauge.harness.outside.onnx.runtime import Session
+from opgauge.compiler.ops.onnx.session import Session
 
 LIGHT = Path(onnx.__file__).parent / "backend/test/data/light"
 LIMIT = 1e-4  # as a share of the largest output

@@ -32,10 +32,10 @@ from opgauge.harness.engine.findings import (
     Finding,
     blamed,
     failure_of,
-    findings_of,
 )
 from opgauge.harness.engine.originals import Trial
 from opgauge.harness.engine.passes import Passes, PassRun
+from opgauge.harness.engine.stages import Foreign
 from opgauge.harness.engine.subject import REPEATED, RefusedData, Tolerance
 from opgauge.harness.engine.surveys import SILENT, Survey, Voice, sizes_of
 from opgauge.harness.isolation.cpu_limit import OutOfTime
@@ -130,7 +130,7 @@ def survey(
     """
     __tracebackhide__ = True
     subject = _subject(test_passes, base_passes, Tolerance.of(**tolerance))
-    budget, folder = _budget(neighbours), as_folder(reproducers)
+    budget, folder = budget_of(neighbours), as_folder(reproducers)
     with seeded(seed):
         program = formats.opened(program, inputs)
         original = subject.original(program, formats.plain(inputs))
@@ -141,7 +141,7 @@ def survey(
             found, record = trial.survey(effects), _record(subject)
             record.update({} if trial.fault else sizes_of(found.run))
             failures = trial.search(found, get_target(target or current_case().target), budget)
-            findings = [trial.finding] if trial.finding else findings_of(failures, known)
+            findings = [trial.finding] if trial.finding else found.shrunk(failures, known)
             found.settle(findings, folder, record)
             return found
         program, inputs = first[:2] if first else (program, inputs)
@@ -189,7 +189,7 @@ def _subject(
     return Passes(tested=tested, base=base, tolerance=tolerance.allowing(*declared))
 
 
-def _budget(neighbours: int | None) -> int:
+def budget_of(neighbours: int | None) -> int:
     given = os.environ.get(BUDGET_VARIABLE) or BUDGET if neighbours is None else neighbours
     if given is not False and not str(given).isdecimal():
         name = BUDGET_VARIABLE if neighbours is None else "neighbours"
@@ -248,6 +248,8 @@ class _Check:
     ) -> Failure | None:
         """Runs the one result at each size after the first, and says how the model came out."""
         first = next(sized)
+        if isinstance(found.run.result, Foreign):
+            sized = chain(sized, original.masked(found.run.result.model))
         right = [first.sizes] * (failure is None)
         for graph, inputs, sizes in sized if right and not self.subject.base else ():
             feeds, run = complete_feeds(graph, inputs, self.rng), found.run.at(graph)
@@ -276,7 +278,7 @@ class _Check:
         # After the neighbours, this also shows state that leaks from one graph to the next.
         if not failures and not found.was_stopped and (fault := run.subject.unstable(run)):
             failures.append(blamed(self.graph, run, self.feeds, fault))
-        found.settle(findings_of(failures, known), folder, self.record)
+        found.settle(found.shrunk(failures, known), folder, self.record)
         if failure and failure.blame.is_baseline:
             shown = (each for each in found.findings if each.first.blame.is_baseline)
             found.obstacle = next(shown, Finding(failure, failure))

@@ -13,12 +13,12 @@ import onnx
 
 from opgauge import NetBuilder, OpgaugeError, assert_matches, compile, from_onnx, parse, to_onnx
 from opgauge.compiler.ops.onnx import definition
+from opgauge.compiler.ops.onnx.session import Session
 from opgauge.compiler.ops.reference import evaluate
 from opgauge.errors import UnsupportedError
 from opgauge.harness.outside.onnx.corpus import models
 from opgauge.harness.outside.onnx.files import open_model
 from opgauge.harness.outside.onnx.node_cases import FaultyCase, check_node_case
-from opgauge.harness.outside.onnx.runtime import Session
 from opgauge.harness.programs.feeds import complete_feeds
 
 CORPUS = models()

@@ -21,11 +21,11 @@ from opgauge import (
     from_onnx,
     onnx_pass,
 )
+from opgauge.compiler.ops.onnx.session import Session
 from opgauge.harness.cli.check_corpus import check_corpus
 from opgauge.harness.outside import onnxruntime_target
 from opgauge.harness.outside.onnx import validity
 from opgauge.harness.outside.onnx.corpus import models
-from opgauge.harness.outside.onnx.runtime import Session
 from opgauge.harness.pass_check import survey
 
 CORPUS = models()
@@ -190,7 +190,7 @@ def test_the_corpus_reports_a_root_cause_once(capsys, tmp_path):
         return proto
 
     assert status(fragile, 0) == 1
-    assert "1 root causes" in (text := capsys.readouterr().out) and "and 1 more" in text
+    assert "1 root causes" in (text := capsys.readouterr().out) and text.count("shrunk to") == 1
     assert status(sound, 5) == 0
     assert status(lambda x: x, 0) == 1
 

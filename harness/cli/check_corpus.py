@@ -1,6 +1,9 @@
 """`opgauge check` with no file: one pass on many happy paths, with a row for each root cause."""
 
+import sys
 from collections.abc import Mapping
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 from tabulate import tabulate
@@ -8,54 +11,63 @@ from tabulate import tabulate
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.passes import Pass
 from opgauge.errors import UnsupportedError
-from opgauge.harness.engine.findings import Cause, Finding
-from opgauge.harness.pass_check import survey
+from opgauge.harness.engine.findings import Finding
+from opgauge.harness.pass_check import budget_of, survey
+
+# A model that the pass leaves alone gets the budget divided by this: its faults lie where it fires.
+IDLE_SHARE = 4
 
 
-def check_corpus(tested: Pass, corpus: Mapping[str, Graph], **options: Any) -> int:
+def check_corpus(
+    tested: Pass, corpus: Mapping[str, Graph], neighbours: int | None = None, **options: Any
+) -> int:
     """Prints each root cause, then their table. Returns the exit status."""
-    fired, causes = 0, dict[Cause, list[tuple[str, Finding]]]()
-    unchecked: list[str] = []
-    for name, graph in corpus.items():
-        # A back end's fault is shown once, so it is not shrunk again.
-        shown = [cause for cause, group in causes.items() if group[0][1].first.blame.is_baseline]
+    fired, shown, unchecked = 0, list[tuple[str, Finding]](), list[str]()
+    budget, stopped = budget_of(neighbours), False
+    for number, (name, graph) in enumerate(corpus.items(), 1):
+        print(f"... model {number} of {len(corpus)}, {name}", file=sys.stderr, flush=True)
+        known = [finding.cause for _, finding in shown]
+        check = partial(survey, graph, test_passes=[tested], known=known, **options)
         try:
-            found = survey(graph, test_passes=[tested], known=shown, **options)
+            share = 1 if check(neighbours=0, reproducers=False).fired else IDLE_SHARE
+            found = check(neighbours=budget // share)
         except UnsupportedError as error:
             unchecked.append(f"{name}: {error}".partition("\n")[0])
             continue
+        except KeyboardInterrupt:
+            print(f"The search was stopped at model {number}.")
+            stopped = True
+            break
         if found.obstacle:
             unchecked.append(f"{name}: it fails with no pass too ({found.obstacle.kind})")
         fired += found.fired and not found.obstacle
-        for finding in found.findings:
-            known = (each for each in causes if each.covers(finding.cause))
-            group = causes.setdefault(next(known, finding.cause), [])
-            group.append((name, finding))
-            if len(group) == 1 and not finding.note:
-                print(f"{name}: {finding}\n", flush=True)
-    groups = sorted(causes.values(), key=lambda group: group[0][1].note)
-    faults = sum(not group[0][1].note for group in groups)
+        shown += [(name, finding) for finding in found.findings]
+        for finding in found.faults:
+            print(f"{name}: {finding}\n", flush=True)
+    shown.sort(key=lambda each: each[1].note)
+    faults = sum(not finding.note for _, finding in shown)
     if unchecked:
         print(f"{len(unchecked)} models could not be checked:", *unchecked, "", sep="\n  ")
-    if groups:
-        headers = ["", "kind", "ops", "models", "when", "reproducer"]
-        print(tabulate(map(_row, groups), headers, disable_numparse=True), end="\n\n")
+    if shown:
+        headers = ["", "kind", "ops", "model", "when", "reproducer"]
+        print(tabulate(starmap(_row, shown), headers, disable_numparse=True), end="\n\n")
     print(
         f"{tested.name} changed {fired} of {len(corpus)} models as written: "
-        f"{faults} root causes of faults, and {len(groups) - faults} notes."
+        f"{faults} root causes of faults, and {len(shown) - faults} notes."
     )
+    if stopped and not faults:
+        return 130
     if not fired:
         print("A pass that never fires has not been tested.")
     return int(faults > 0 or not fired)
 
 
-def _row(group: list[tuple[str, Finding]]) -> list[str]:
-    names, first = list(dict.fromkeys(name for name, _ in group)), group[0][1]
+def _row(name: str, finding: Finding) -> list[str]:
     return [
-        "back end" if first.first.blame.is_baseline else "note" if first.note else "fault",
-        first.kind,
-        " ".join(sorted(first.shrunk.run.subject.signs(first.shrunk.run))),
-        names[0] + f" and {len(names) - 1} more" * (len(names) > 1),
-        first.varied or "as written",
-        str(first.reproducer or ""),
+        "back end" if finding.first.blame.is_baseline else "note" if finding.note else "fault",
+        finding.kind,
+        " ".join(sorted(finding.shrunk.run.subject.signs(finding.shrunk.run))),
+        name,
+        finding.varied or "as written",
+        str(finding.reproducer or ""),
     ]

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from math import ceil
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from opgauge.harness.arguments import explicit_tolerance
 from opgauge.harness.context import current_case
 from opgauge.harness.engine.applying import fault_of
 from opgauge.harness.engine.expected_effects import Effects
-from opgauge.harness.engine.exploring import Explorer
+from opgauge.harness.engine.exploring import Explorer, load
 from opgauge.harness.engine.findings import Failure, Finding
 from opgauge.harness.engine.passes import Passes, PassRun
 from opgauge.harness.engine.subject import DOES_NOT_RUN, WRONG_VALUES, Blame, Fault, Run
@@ -43,8 +44,11 @@ from opgauge.harness.programs.neighbours import elements
 from opgauge.harness.programs.search import surviving
 from opgauge.harness.programs.settings import refitted
 
-# An excerpt with more elements than the first gets less of the budget, and past the second, none.
-FULL_SHARE, MAX_ELEMENTS = 20_000, 150_000
+# An excerpt with more `load` than this gets less of the budget. With more elements, it gets none.
+FULL_SHARE, MAX_ELEMENTS = 50_000, 150_000
+# A smaller share of the budget would leave some kinds of edit out.
+MAX_SHARES = 20
+SHRINKING = 2_400_000  # the load of all the trials that shrink one failure
 NO_GRAPH = Graph("model", (), (), ())
 
 
@@ -140,33 +144,32 @@ class Trial:
         """The excerpts share the budget."""
         if not budget or self.finding or not found.fired:
             return []
-        failures, searched, mishaps = list[Failure](), list[Excerpt](), list[str]()
-        excerpts, total = list[Excerpt](), 0
-        with surviving(mishaps):
-            excerpts, total = self.excerpts
+        failures, searched, mishaps, total = list[Failure](), list[Excerpt](), list[str](), 0
         rng = np.random.default_rng(current_case().next_seed())
-        for number, excerpt in enumerate(excerpts, 1):
-            (graph, given, _), where = excerpt.part, repr(excerpt.where)
-            self.voice.progress(f"searching excerpt {number} of {len(excerpts)}, at {where}")
-            with surviving(mishaps):
-                if (size := elements(small := scaled_down(graph, excerpt.effect))) > MAX_ELEMENTS:
-                    continue
-                explorer = _InExcerpt(self.subject.run(small), target, rng)
-                feeds = _fitted(small, complete_feeds(graph, given, rng))
-                share = budget // len(excerpts) * FULL_SHARE // max(size, FULL_SHARE) or 1
-                cut = Edit("values", f"it gets only the part at {where}")
-                for failure in found.search(explorer, small, feeds, share):
-                    failures.append(replace(failure, edits=(cut, *failure.edits)))
-                if found.was_stopped:
-                    break
-                searched += [excerpt] * bool(explorer.tally)
+        with found.stoppable(), surviving(mishaps):
+            excerpts, total = self.excerpts
+            for number, excerpt in enumerate(excerpts, 1):
+                (graph, given, _), where = excerpt.part, repr(excerpt.where)
+                self.voice.progress(f"searching excerpt {number} of {len(excerpts)}, at {where}")
+                with surviving(mishaps):
+                    if elements(small := scaled_down(graph, excerpt.effect)) > MAX_ELEMENTS:
+                        continue
+                    subject = self.subject.replace(most_trials=SHRINKING // load(small))
+                    explorer = _InExcerpt(subject.run(small), target, rng)
+                    feeds = _fitted(small, complete_feeds(graph, given, rng))
+                    shares = min(len(excerpts), MAX_SHARES) * max(load(small) / FULL_SHARE, 1)
+                    cut = Edit("values", f"it gets only the part at {where}")
+                    for failure in found.search(explorer, small, feeds, ceil(budget / shares)):
+                        failures.append(replace(failure, edits=(cut, *failure.edits)))
+                    if found.was_stopped:
+                        break
+                    searched += [excerpt] * bool(explorer.tally)
         found.notes += [f"opgauge itself failed on an excerpt: {x}" for x in mishaps[:1]]
-        found.say(
-            f"  Rewritten places: {total}, of which {sum(x.places for x in searched)} were "
-            f"searched, in {len(searched)} excerpt{'s' * (len(searched) != 1)}."
-        )
-        if failures:
-            self.voice.progress("shrinking what failed in the excerpts")
+        if total or not found.was_stopped:
+            found.say(
+                f"  Rewritten places: {total}, of which {sum(x.places for x in searched)} were "
+                f"searched, in {len(searched)} excerpt{'s' * (len(searched) != 1)}."
+            )
         return failures
 
     @cached_property

@@ -1,7 +1,8 @@
 """What a check of a pass found, and how that is told."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from opgauge.compiler.ir import Array, Graph
 from opgauge.harness.engine.expected_effects import count_kernels, removed_ops
 from opgauge.harness.engine.exploring import Explorer, Tally
-from opgauge.harness.engine.findings import Failure, Finding
+from opgauge.harness.engine.findings import Cause, Failure, Finding, findings_of
 from opgauge.harness.engine.passes import PassRun
 from opgauge.harness.oracle import Inconclusive
 from opgauge.harness.outside.original import Original, Say
@@ -79,15 +80,21 @@ class Survey:
             self.say(f"  {'It was right at' if wrong else 'Sizes'}: {sizes}.")
         self.say(f"  Data: {original.data}.")
 
-    def search(
-        self, explorer: Explorer, graph: Graph, feeds: Sequence[Array], budget: int
-    ) -> list[Failure]:
+    @contextmanager
+    def stoppable(self) -> Iterator[None]:
+        """Whoever waits may end this step with Ctrl-C, and still gets what has been found."""
         try:
-            explorer.explore(graph, feeds, budget, self.voice.tick)
+            yield
         except KeyboardInterrupt:
             if self.voice is SILENT:
                 raise
             self.was_stopped = True
+
+    def search(
+        self, explorer: Explorer, graph: Graph, feeds: Sequence[Array], budget: int
+    ) -> list[Failure]:
+        with self.stoppable():
+            explorer.explore(graph, feeds, budget, self.voice.tick)
         unreached = explorer.unreached
         self.unreached = [x for x in self.unreached if x in unreached] if self.tally else unreached
         for kind, counts in explorer.tally.items():
@@ -97,6 +104,13 @@ class Survey:
         if mishaps := explorer.mishaps:
             self.notes.append(f"opgauge itself failed on {len(mishaps)} neighbours: {mishaps[0]}")
         return explorer.failures
+
+    def shrunk(self, failures: Sequence[Failure], known: Sequence[Cause]) -> list[Finding]:
+        with self.stoppable():
+            if failures and self.verdict:
+                self.voice.progress("shrinking what failed")
+            return findings_of(failures, known)
+        return [Finding(x, x) for x in {x.cause: x for x in reversed(failures)}.values()]
 
     def settle(
         self, findings: Sequence[Finding], folder: Path | bool, record: dict[str, Any]

@@ -78,7 +78,7 @@ def bridge_of(format: str | Bridge[Any]) -> Bridge[Any]:
     if isinstance(format, Bridge):
         return format
     if format == "onnx":
-        from opgauge.harness.outside.onnx.runtime import require_runtime
+        from opgauge.compiler.ops.onnx.session import require_runtime
 
         require_runtime()
         from opgauge.harness.outside.onnx.bridge import ONNX

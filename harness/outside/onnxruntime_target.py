@@ -11,11 +11,11 @@ import onnxruntime
 
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.onnx.exporter import serialised, to_onnx
+from opgauge.compiler.ops.onnx.session import LEVELS, Session
 from opgauge.compiler.ops.reference import check_feeds
 from opgauge.compiler.runtime import Target
 from opgauge.compiler.runtime.targets import Compiled
 from opgauge.errors import unknown
-from opgauge.harness.outside.onnx.runtime import LEVELS, Session
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,10 @@ class Original(ABC, Generic[Model]):
         """At several sizes, if it is small enough for the oracle. Each exports as `model`."""
 
     @abstractmethod
+    def masked(self, after: Model) -> Iterator[Sized]:
+        """Like `graphs`, with the other kinds of mask that what a pass made of it must take."""
+
+    @abstractmethod
     def compare(self, before: Model, after: Model, leeway: Leeway, progress: Say) -> Comparison:
         """Runs both on the format's own runtime. `before` is `model`, after any base passes.
 

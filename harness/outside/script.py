@@ -3,12 +3,13 @@
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from opgauge.compiler.ir import Array, Value
 from opgauge.compiler.ir.types import F64
 from opgauge.harness.outside.bridge import Evidence
 from opgauge.harness.outside.standalone import definitions
@@ -39,26 +40,41 @@ def results_after(*passes):
 
 here = Path(__file__).parent
 {sides}
-for got, wanted in zip(actual, expected, strict=True):
-    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (got, wanted)
-    if got.dtype.kind in "biu":
-        np.testing.assert_array_equal(got, wanted)
-        continue
-    got, wanted = got.astype(float), wanted.astype(float)
-    np.testing.assert_allclose(got, wanted, rtol={rtol:.1e})
-    if {signs}:
-        np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(wanted[got == 0]))
-print("The results agree.", file=sys.stderr)
+{comparison}
 '''
+
+
+class Closeness(NamedTuple):
+    """Tolerances that a wrong result misses. With `signs`, those of zeros count."""
+
+    rtol: float = LOOSEST
+    atol: float = 0.0
+    signs: bool = False
+
+    @classmethod
+    def of(cls, evidence: Evidence) -> "Closeness":
+        sides = zip(evidence.expected, evidence.actual or ())
+        pairs = [(a.astype(F64), b.astype(F64)) for a, b in sides if a.shape == b.shape]
+        with np.errstate(all="ignore"):
+            gaps = [np.nan_to_num(abs(a - b) / abs(a)).max(initial=0) for a, b in pairs]
+        signs = bool(pairs) and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
+        return cls(min(LOOSEST, max(gaps, default=0) / 4 or LOOSEST), 0.0, signs)
+
+    @property
+    def source(self) -> str:
+        """The last lines of a script that defines `assert_agree`, `actual` and `expected`."""
+        limits = f"rtol={self.rtol:.1e}, atol={self.atol:.1e}, signs={self.signs}"
+        return f'assert_agree(actual, expected, {limits})\nprint("The results agree.")'
 
 
 def write_script(evidence: Evidence, file: Path, calls: Mapping[str, Callable[..., Any]]) -> Path:
     """Beside the model's `file`. `calls` has the tool's `load`, `build` and `run`."""
-    passes, graph, feeds, expected, actual = evidence
+    passes, graph, feeds, expected, _ = evidence
     np.savez(file.with_name("inputs.npz"), *feeds)
     functions = {f"pass_{i}": item.function for i, item in enumerate(passes, 1)}
     named: dict[str, Any] = {"read_model": read_model, "as_arrays": as_arrays}
     named |= {f"tool_{name}": call for name, call in calls.items()} | functions
+    named |= {"assert_agree": assert_agree}
     if passes:
         title = f"Runs {file.name} with and without the pass, and compares the results."
         sides = f"actual, expected = results_after({', '.join(functions)}), results_after()"
@@ -67,11 +83,6 @@ def write_script(evidence: Evidence, file: Path, calls: Mapping[str, Callable[..
         title = f"Runs {file.name} with no pass, and compares its results with NumPy's."
         sides = f'expected = saved_arrays("expected.npz", {_dtypes(expected)})'
         sides += "\nactual = results_after()"
-    pairs = [
-        (a.astype(F64), b.astype(F64)) for a, b in zip(expected, actual or ()) if a.shape == b.shape
-    ]
-    with np.errstate(all="ignore"):
-        gaps = [np.nan_to_num(abs(a - b) / abs(a)).max(initial=0) for a, b in pairs]
     text = SCRIPT.format(
         title=title,
         bfloat16="import ml_dtypes\n" * ("bfloat16" in _dtypes([*feeds, *expected])),
@@ -79,19 +90,37 @@ def write_script(evidence: Evidence, file: Path, calls: Mapping[str, Callable[..
         file=file.name,
         inputs=_dtypes(graph.inputs),
         sides=sides,
-        rtol=min(LOOSEST, max(gaps, default=0) / 4 or LOOSEST),
-        signs=bool(pairs) and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs),
+        comparison=Closeness.of(evidence).source,
     )
     script = file.with_name("reproduce.py")
     script.write_text(text, "utf-8")
     return script
 
 
-def _dtypes(items: Any) -> list[str]:
+def _dtypes(items: Iterable[Array | Value]) -> list[str]:
     return [item.dtype.name for item in items]
 
 
 # Scripts get copies of the functions below, which may therefore use nothing of ours.
+
+
+def assert_agree(got: Any, wanted: Any, rtol: float, atol: float, signs: bool) -> None:
+    if isinstance(wanted, dict):
+        assert got.keys() == wanted.keys(), (got, wanted)
+        got, wanted = [got[key] for key in wanted], [*wanted.values()]
+    if isinstance(wanted, list):
+        for each, other in zip(got, wanted, strict=True):
+            assert_agree(each, other, rtol, atol, signs)
+        return
+    got, wanted = np.asarray(got), np.asarray(wanted)
+    assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), (got, wanted)
+    if got.dtype.kind not in "fV":  # bfloat16 is of the second kind
+        np.testing.assert_array_equal(got, wanted)
+        return
+    got, wanted = got.astype(float), wanted.astype(float)
+    np.testing.assert_allclose(got, wanted, rtol, atol)
+    if signs:
+        np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(wanted[got == 0]))
 
 
 def unchanged(module: Any) -> Any:

@@ -6,10 +6,9 @@ was imported with. `captures` has the names by which its subgraphs read its last
 """
 
 import base64
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
 from importlib.util import find_spec
 from typing import Any, ClassVar
 
@@ -34,15 +33,11 @@ from opgauge.compiler.ops.onnx.protos import (
     brief,
     node_proto,
 )
-from opgauge.compiler.ops.onnx.scopes import all_nodes, rename_captures
-from opgauge.compiler.ops.onnx.session import Session
+from opgauge.compiler.ops.onnx.scopes import all_nodes, draws, rename_captures
+from opgauge.compiler.ops.onnx.session import run_model
 from opgauge.compiler.ops.onnx.written import TEXT, attribute
 from opgauge.errors import OpgaugeError, UnsupportedError
 
-RANDOM = {"Bernoulli", "Multinomial"} | {
-    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
-}
-MAX_LOOP_SECONDS = 20
 _ATTRIBUTE_TYPES: dict[int, Any] = {
     AttributeProto.INT: int,
     AttributeProto.FLOAT: float,
@@ -103,28 +98,11 @@ def _default(spec: Any) -> Any:
     return attribute_value(proto) if proto.name else None
 
 
-def _run_here(model: bytes, feeds: Mapping[str, Array], kind: str) -> list[Array]:
-    """Only a plain op's session is used again: a random one must always draw the same numbers."""
-    session = Session(model) if kind else _session(model)
-    if kind != "loop":
-        return session(feeds)
-    # Made-up data may keep a loop running for ever.
-    timer = threading.Timer(MAX_LOOP_SECONDS, setattr, (session.options, "terminate", True))
-    timer.start()
-    try:
-        return session(feeds)
-    finally:
-        timer.cancel()
-
-
-_session = lru_cache(maxsize=64)(Session)
-
-
 class Opaque(Schematic):
     """It runs on the reference, and on no target of ours."""
 
     # The harness puts this in a child process, as odd operands can crash the runtime.
-    run: ClassVar[Callable[..., list[Array]]] = staticmethod(_run_here)
+    run: ClassVar[Callable[..., list[Array]]] = staticmethod(run_model)
     bookkeeping = ("absent", "results", "captures", "dtypes", "types", "from_data")
     decompose = Op.decompose  # type: ignore[assignment]
 
@@ -178,17 +156,14 @@ class Opaque(Schematic):
         return results[0] if len(results) == 1 else results
 
     def is_random(self, attrs: Mapping[str, Any]) -> bool:
-        inner = (
-            node for key in self.bodies if key in attrs for node in all_nodes(_body(attrs[key]))
-        )
-        trains = self.op_type == "Dropout" and len(attrs["dtypes"]) > 2
-        return trains or self.op_type in RANDOM or any(x.op_type in RANDOM for x in inner)
+        operands = [f"operand {i}" for i in range(len(attrs["dtypes"]))]
+        node = self.proto(operands, ["result"] * len(attrs.get("results", (0,))), attrs)
+        return any(map(draws, all_nodes(GraphProto(node=[node]))))
 
     def _results(self, arrays: Sequence[Array], attrs: Mapping[str, Any]) -> list[Array]:
         feeds = {f"operand {i}": x for i, x in enumerate(arrays)}
-        kind = "loop" if self.bodies else "random" * self.is_random(attrs)
         try:
-            return type(self).run(self._model(attrs), feeds, kind)
+            return type(self).run(self._model(attrs), feeds)
         except Exception as error:  # the runtime's errors have no common type
             raise IndexError(f"ONNX Runtime refuses it: {brief(error)}") from None
 

@@ -1,19 +1,35 @@
-"""Subgraphs, and the values that they take from outside."""
+"""Walking nodes: their subgraphs, what those take from outside, and which draw numbers."""
 
 from collections.abc import Iterator, Mapping
 
-from onnx import GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
+
+from opgauge.compiler.ops.onnx.protos import DOMAINS
+
+RANDOM = {"Bernoulli", "Multinomial"} | {
+    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
+}
 
 
 def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [g for item in node.attribute for g in ([item.g] if item.HasField("g") else item.graphs)]
 
 
-def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+def all_nodes(graph: GraphProto | FunctionProto) -> Iterator[NodeProto]:
     for node in graph.node:
         yield node
         for inner in subgraphs(node):
             yield from all_nodes(inner)
+
+
+def draws(node: NodeProto) -> bool:
+    trains = node.op_type == "Dropout" and len(node.input) > 2
+    return node.domain in DOMAINS and (node.op_type in RANDOM or trains)
+
+
+def random_nodes(model: ModelProto) -> list[NodeProto]:
+    scopes = (model.graph, *model.functions)
+    return [node for scope in scopes for node in all_nodes(scope) if draws(node)]
 
 
 def _own(graph: GraphProto) -> set[str]:

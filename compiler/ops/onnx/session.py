@@ -2,15 +2,18 @@
 
 import ctypes
 import re
+import threading
 from collections.abc import Mapping
+from functools import lru_cache
 from importlib.util import find_spec
 from typing import Any, TypeAlias
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from opgauge.compiler.ir import Array
 from opgauge.compiler.ir.types import DTYPES
+from opgauge.compiler.ops.onnx.scopes import all_nodes, random_nodes
 from opgauge.errors import OpgaugeError, UnsupportedError, unknown
 
 # An array, or for a sequence a list, for a map a dict, and for an empty optional None.
@@ -30,6 +33,8 @@ LACKS = (
     "is not a registered function/op",
     "No Op registered for",
 )
+MAX_LOOP_SECONDS = 20
+MAX_KEPT_BYTES = 2**20  # of a model whose session is used again
 _NUMPY_TYPE = re.compile(r"tensor\((bool|u?int(8|16|32|64)|float|float16|double)\)")
 
 
@@ -81,6 +86,28 @@ class Session:
                 raise IndexError(f"{index} is out of bounds: {error}") from None
             raise
         return [_to_array(value) for value in results]
+
+
+def run_model(model: bytes, feeds: Mapping[str, Datum]) -> list[Datum]:
+    session = _kept(model) if len(model) <= MAX_KEPT_BYTES else None
+    if session:
+        return session(feeds)
+    session = Session(model)
+    # Made-up data may keep a loop running for ever.
+    timer = threading.Timer(MAX_LOOP_SECONDS, setattr, (session.options, "terminate", True))
+    timer.start()
+    try:
+        return session(feeds)
+    finally:
+        timer.cancel()
+
+
+@lru_cache(maxsize=64)
+def _kept(model: bytes) -> Session | None:
+    """None if it may have to be stopped, or if a second run would draw other numbers."""
+    proto = ModelProto.FromString(model)
+    loops = any(node.op_type == "Loop" for node in all_nodes(proto.graph))
+    return None if loops or random_nodes(proto) else Session(model)
 
 
 def _to_feed(datum: Datum) -> Any:

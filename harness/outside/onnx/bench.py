@@ -9,27 +9,17 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from opgauge.compiler.ir import Array
-from opgauge.compiler.ops.onnx.opaque import RANDOM
-from opgauge.compiler.ops.onnx.protos import DOMAINS, ELEMENT_TYPES
-from opgauge.compiler.ops.onnx.scopes import all_nodes, reads
+from opgauge.compiler.ops.onnx.protos import ELEMENT_TYPES
+from opgauge.compiler.ops.onnx.scopes import draws, random_nodes, reads
 from opgauge.compiler.ops.onnx.session import Datum, Session
 from opgauge.harness.outside.onnx.inputs import MOVES
+from opgauge.harness.outside.onnx.masks import MASKED
 
 WEIGHTS = 1024  # ONNX Runtime must see the data of a shorter tensor, which may decide a shape
 # These round nothing, so there is no need to shake their results.
 EXACT = (MOVES - {"Cast"}) | {"Constant", "ConstantOfShape", "Gather", "GatherND", "Split", "Pad"}
 EXACT |= {"GatherElements", "Where", "Relu", "Neg", "Abs", "Max", "Min", "Clip", "MaxPool", "Floor"}
 OWN = "/opgauge."  # in the name of each value that we add
-
-
-def draws(node: NodeProto) -> bool:
-    trains = node.op_type == "Dropout" and len(node.input) > 2
-    return node.domain in DOMAINS and (node.op_type in RANDOM or trains)
-
-
-def random_nodes(model: ModelProto) -> list[NodeProto]:
-    scopes = (model.graph, *model.functions)
-    return [node for scope in scopes for node in all_nodes(scope) if draws(node)]
 
 
 def add_seeds(model: ModelProto, like: ModelProto | None = None) -> None:
@@ -104,6 +94,12 @@ class Bench:
         if drawn or key not in self._sessions:
             self._sessions[key] = Session(self._variant(names, given, shaken).SerializeToString())
         return dict(zip(names, self._sessions[key]({**self.weights, **feeds, **given})))
+
+    def masks_a_row(self, feeds: Mapping[str, Datum]) -> bool:
+        """Whether a softmax has nothing left to attend to. What it gives then is an accident."""
+        scores = [x.input[0] for x in self.frame.graph.node if x.op_type == "Softmax"]
+        found = self.run(feeds, [x for x in scores if x in self.makers])
+        return any((found[x] < MASKED).all(-1).any() for x in scores if x in self.makers)
 
     @cached_property
     def _infos(self) -> dict[str, tuple[str, list[int | str | None]]]:

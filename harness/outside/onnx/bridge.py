@@ -20,8 +20,10 @@ from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx import lookup
 from opgauge.compiler.ops.onnx.definition import PREFIX
 from opgauge.compiler.ops.onnx.nodes import Older
-from opgauge.compiler.ops.onnx.opaque import RANDOM, Opaque
+from opgauge.compiler.ops.onnx.opaque import Opaque
 from opgauge.compiler.ops.onnx.protos import DOMAINS, INVALID, array_of
+from opgauge.compiler.ops.onnx.scopes import RANDOM
+from opgauge.compiler.ops.onnx.session import require_runtime
 from opgauge.compiler.ops.onnx.upgrading import opset_of
 from opgauge.compiler.passes import Pass
 from opgauge.errors import OpgaugeError, UnsupportedError, VerifyError
@@ -31,9 +33,9 @@ from opgauge.harness.outside.onnx import result, sizes, validity
 from opgauge.harness.outside.onnx.edits import DEFAULTS, PROPOSERS
 from opgauge.harness.outside.onnx.inputs import Inputs, Sizes
 from opgauge.harness.outside.onnx.original import UserModel
-from opgauge.harness.outside.onnx.reproducer import write_reproducer
-from opgauge.harness.outside.onnx.runtime import require_runtime
+from opgauge.harness.outside.onnx.reproducer import write_script
 from opgauge.harness.outside.original import Sized
+from opgauge.harness.outside.script import Closeness
 from opgauge.harness.programs.excerpts import is_large
 
 Optimiser: TypeAlias = Callable[[ModelProto], Any]
@@ -189,7 +191,10 @@ class OnnxBridge(Bridge[ModelProto]):
         return {name.rpartition(".")[2] for name in super().cause(graph)}
 
     def reproducer(self, evidence: Evidence, folder: Path) -> Path:
-        return write_reproducer(evidence, self.export(evidence.graph), folder)
+        passes, graph, feeds, _, actual = evidence
+        named = {graph.names[x]: feed for x, feed in zip(graph.inputs, feeds)}
+        closeness = Closeness.of(evidence)
+        return write_script(passes, self.export(graph), named, folder, closeness, actual is None)
 
 
 def _needs_runtime(graph: Graph) -> bool:

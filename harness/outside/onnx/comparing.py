@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterator, Mapping
-from itertools import chain
+from itertools import chain, product
 
 import numpy as np
 from onnx import ModelProto
@@ -13,13 +13,22 @@ from opgauge.compiler.onnx.importer import NAMELESS
 from opgauge.compiler.ops.onnx.session import Datum
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.workers import TIMEOUT, Died, Raised, Sandbox
-from opgauge.harness.outside.onnx.inputs import LADDER, MAX_ELEMENTS, ROOMY, Inputs, Sizes, in_words
+from opgauge.harness.outside.onnx.inputs import (
+    LADDER,
+    MAX_ELEMENTS,
+    ROOMY,
+    STEPS,
+    Inputs,
+    Sizes,
+    in_words,
+)
 from opgauge.harness.outside.onnx.judge import Judge, Outcome
+from opgauge.harness.outside.onnx.masks import HOLES, LEFT, taking_lengths
 from opgauge.harness.outside.onnx.result import interface
 from opgauge.harness.outside.original import Comparison, Difference, Leeway, Say
 
-# Once the outputs have this many elements, no larger size is tried.
-ENOUGH = 100_000
+# Once the outputs have this many elements, the only larger size to be tried is the last.
+ENOUGH = 500_000
 # A model with fewer sizes than this gets more data at its first.
 MIN_RUNS = 4
 # An SQNR is taken over this many elements, if so many runs give them.
@@ -50,21 +59,22 @@ class Comparer:
         rng: np.random.Generator,
     ) -> None:
         self.before, self.inputs, self.leeway, self.rng = models[0], inputs, leeway, rng
+        self.fused = taking_lengths(models[1], inputs.masks)
         names, order = interface([info.name for info in inputs.infos], *models)
         self.judge = Sandbox(Judge(models, names, order, leeway), PATIENCE)
         self.ran: list[tuple[Sizes, dict[str, Datum]]] = []
-        self.outcomes: list[tuple[Sizes, Outcome]] = []
+        self.outcomes: list[tuple[str, Outcome]] = []
         self.tried: list[Sizes] = []
         self.refusal, self.tame, self.elements, self.is_declared = "", 0, 0, False
 
     def compare(self, progress: Say) -> Comparison:
         try:
-            for sizes in self._sizes():
-                progress(f"running it before and after, {in_words(sizes) or 'as it is'}")
-                if (outcome := self._outcome(sizes)) and outcome.difference:
-                    found = outcome.difference._replace(sizes=in_words(sizes))
-                    return Comparison(self._right(), found)
-                self.outcomes += [(sizes, outcome)] if outcome else []
+            for sizes, style in self._settings():
+                words = in_words(sizes, style)
+                progress(f"running it before and after, {words or 'as it is'}")
+                if (outcome := self._outcome(sizes, style)) and outcome.difference:
+                    return Comparison(self._right(), outcome.difference._replace(sizes=words))
+                self.outcomes += [(words, outcome)] if outcome else []
         finally:
             self.judge.close()
         if not self.tried:
@@ -72,10 +82,11 @@ class Comparer:
         if not self.ran:
             fix = "" if self.inputs.is_given else "; give its inputs (--inputs) or sizes (--dims)"
             raise OpgaugeError(f"the model itself does not run: {self.refusal}{fix}")
-        return Comparison(self._right(), None, self._remarks())
+        lengths = f"Masks had their ones first, as the result's {self.fused} takes lengths."
+        return Comparison(self._right(), None, [lengths] * bool(self.fused) + self._remarks())
 
     def _right(self) -> list[str]:
-        told = (in_words(sizes) for sizes, outcome in self.outcomes if outcome.is_conclusive)
+        told = (words for words, outcome in self.outcomes if outcome.is_conclusive)
         return list(dict.fromkeys(told))
 
     def _remarks(self) -> list[str]:
@@ -85,33 +96,38 @@ class Comparer:
             return [f"The lowest SQNR of an output was {least:.1f} dB."]
         return [f"Rounding could hide an error of up to {blind:.0e} of an output."] * (blind > 0)
 
+    def _settings(self) -> Iterator[tuple[Sizes, str]]:
+        yield from ((sizes, "") for sizes in self._sizes())
+        roomy = [sizes for sizes, _ in self.ran if self.inputs.has_long_mask(sizes)]
+        yield from product(roomy[:1], () if self.fused else (HOLES, LEFT))
+
     def _sizes(self) -> Iterator[Sizes]:
         """The user's own come first. A choice that the model refuses gives way to the next."""
-        inputs, ladder = self.inputs, LADDER
+        inputs = self.inputs
         for rungs in (LADDER, ROOMY):
             for sizes in inputs.own_choices(rungs if inputs.given else rungs[:1]):
                 if not self.ran and sizes not in self.tried:
                     yield sizes
         if not self.ran and inputs.is_given:
             return
-        for rung in chain(ladder, ROOMY):
+        for rung, past in chain(STEPS if inputs.past else (), product(LADDER + ROOMY, [None])):
             count = len(self.ran)
-            if rung not in ladder and count > 1:
+            if past is None and rung not in LADDER and count > 1:
                 break
-            for sizes in inputs.choices(rung):
+            for sizes in inputs.choices(rung, past):
                 grows = all(math.prod(sizes.values()) > math.prod(x.values()) for x, _ in self.ran)
-                wanted = len(self.ran) == count and not (grows and self.elements > ENOUGH)
-                if wanted and sizes not in self.tried:
+                is_dear = grows and self.elements > ENOUGH and rung != LADDER[-1]
+                if len(self.ran) == count and not is_dear and sizes not in self.tried:
                     yield sizes
         for _ in range(MIN_RUNS - len(self.ran) if self.ran and not inputs.is_given else 0):
             yield self.ran[0][0]
 
-    def _outcome(self, sizes: Sizes) -> Outcome | None:
+    def _outcome(self, sizes: Sizes, style: str) -> Outcome | None:
         self.tried.append(sizes)
         pooled = 0
         for _ in range(1 if self.leeway.min_sqnr is None else MAX_POOLED_RUNS):
             start = time.monotonic()
-            if (feeds := self._expect(sizes)) is None:
+            if (feeds := self._expect(sizes, style)) is None:
                 break
             self.judge.timeout = max(TIMEOUT, 50 * (time.monotonic() - start))
             try:
@@ -128,12 +144,14 @@ class Comparer:
         except Died:  # of a shaken run, which is no doing of the pass
             return Outcome(is_conclusive=False)
 
-    def _expect(self, sizes: Sizes) -> dict[str, Datum] | None:
+    def _expect(self, sizes: Sizes, style: str) -> dict[str, Datum] | None:
         """Data on which the original gives more than NaN. It is tamed until some has run."""
         for tame in [self.tame] if self.ran or self.inputs.is_given else range(3):
-            feeds = self.inputs.feeds(sizes, self.rng, len(self.ran), tame)
+            feeds = self.inputs.feeds(sizes, self.rng, len(self.ran), tame, style=style)
             try:
                 shapes, elements, telling = self.judge("expect", feeds)
+                if style == LEFT and self.judge("masks_a_row"):
+                    return None
             except (Raised, Died) as error:
                 self.refusal = self.refusal or str(error)
                 continue

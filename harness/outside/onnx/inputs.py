@@ -1,6 +1,7 @@
 """Sizes and data that suit a model, going by what it does with each input and by its name."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -12,12 +13,15 @@ from opgauge.compiler.ir import Array, Shape
 from opgauge.compiler.onnx.importer import symbols_of
 from opgauge.compiler.ops.onnx.session import Datum
 from opgauge.errors import OpgaugeError
+from opgauge.harness.outside.onnx import masks
 
 Sizes = dict[str, int]
 # For the batch, and for any other size. The first two differ from each other and from 1.
 LADDER = ((2, 5), (1, 1), (3, 1), (1, 2), (4, 4), (1, 8), (3, 16), (2, 37), (1, 64), (1, 130))
 # If none of those fits: convolutions and pools need room, and a Reshape may hold a batch of 1.
 ROOMY = ((2, 32), (1, 32), (2, 64), (1, 64), (2, 224), (1, 224))
+# A decoder's first step has nothing in its cache, and each later one has one new token.
+STEPS = (((1, 6), 0), ((2, 1), 9))
 MAX_ELEMENTS = 2**24
 MOVES = {"Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"}
 MOVES |= {"Slice", "Concat", "Tile"}
@@ -28,20 +32,6 @@ GATHERS = {"Gather", "GatherElements", "ScatterElements", "GatherBlockQuantized"
 class Role(NamedTuple):
     kind: str = ""  # "indices", "a mask" or "lengths"
     limit: int = 0
-
-
-def is_mask(name: str) -> bool:
-    return "mask" in name.lower()
-
-
-def is_padding(mask: Array) -> bool:
-    """Whether it is a mask such as `Inputs` draws."""
-    rows = np.atleast_1d(mask)
-    return bool(
-        np.isin(rows, (0, 1)).all()
-        and rows[..., :1].all()
-        and (rows[..., 1:] <= rows[..., :-1]).all()
-    )
 
 
 class Inputs:
@@ -55,7 +45,9 @@ class Inputs:
         self.given, self.dims = given, dict(dims)
         self.axes = {info.name: symbols_of(info) for info in self.infos}
         self.symbols = list({x: None for axes in self.axes.values() for x in axes if x})
+        self.past = [x for x in self.symbols if re.fullmatch(r"\w*(past|cache)\w*", x.lower())]
         self.roles = _roles(graph, self.infos)
+        self.masks = {x for x, role in self.roles.items() if role.kind == "a mask"} - {*given}
 
     @property
     def is_given(self) -> bool:
@@ -68,15 +60,28 @@ class Inputs:
         )
         return {symbol: size for each in pairs for symbol, size in each if symbol}
 
-    def choices(self, rung: tuple[int, int]) -> list[Sizes]:
+    def choices(self, rung: tuple[int, int], past: int | None = None) -> list[Sizes]:
         """Sizes with other names differ, or if the model does not run so, they are the same."""
         batch = {axes[0] for axes in self.axes.values() if len(axes) > 1}
         others = [x for x in self.symbols if x not in batch and ":" not in x]
         same = {x: rung[x not in batch] for x in self.symbols}
         apart = same | {x: rung[1] + i for i, x in enumerate(others) if 1 < rung[1] < 32}
-        options = [self._settled(sizes) for sizes in (apart, same)]
+        cached = {} if past is None else dict.fromkeys(self.past, past)
+        options = [self._settled(sizes | cached) for sizes in (apart, same)]
+        options = [*map(self._with_past_masked, options), *options]
         fit = (x for x in options if max(map(math.prod, self.shapes(x)), default=0) <= MAX_ELEMENTS)
         return list({tuple(x.items()): x for x in fit}.values())
+
+    def _with_past_masked(self, sizes: Sizes) -> Sizes:
+        """A decoder's mask covers its cache and its new tokens, whatever that size is called."""
+        shapes = dict(zip(self.axes, self.shapes(sizes)))
+        masked = {x for x, role in self.roles.items() if role.kind == "a mask" and self.axes[x]}
+        taken = {x for name in self.axes.keys() - masked for x in self.axes[name]}
+        totals = {self.axes[name][-1] for name in masked} - taken - {*self.dims}
+        tokens = [x[1] for name, x in shapes.items() if name not in masked and len(x) > 1]
+        if not self.past or not tokens:
+            return sizes
+        return sizes | {x: sizes[self.past[0]] + tokens[0] for x in totals if x}
 
     def own_choices(self, rungs: Sequence[tuple[int, int]]) -> Iterator[Sizes]:
         """With the sizes of the user's data."""
@@ -102,8 +107,9 @@ class Inputs:
         turn: int = 0,
         tame: int = 0,
         names: Container[str] | None = None,
+        style: str = "",
     ) -> dict[str, Datum]:
-        """Each `turn` pads masks in another way. With `tame` 1 or 2, fewer models refuse them."""
+        """`style` is that of the masks. With `tame` 1 or 2, fewer models refuse the data."""
         feeds = {}
         length = max((n for shape in self.shapes(sizes) for n in shape[1:2]), default=1)
         for info, shape in zip(self.infos, self.shapes(sizes)):
@@ -120,13 +126,20 @@ class Inputs:
                 feeds[name] = _container(name, info.type, rng)
             elif not info.type.tensor_type.HasField("shape"):
                 raise OpgaugeError(f"the input {name!r} has no shape, so give its data")
+            elif role.kind == "a mask":
+                dtype = helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+                feeds[name] = masks.drawn_mask(shape, rng, turn, style).astype(dtype)
             else:
                 role = role._replace(limit=length) if role.kind == "lengths" else role
                 # A few floats beside other inputs are settings, such as scales and rates.
                 is_setting = len(self.infos) > 1 and len(shape) < 2 and math.prod(shape) < 5
                 code = info.type.tensor_type.elem_type
-                feeds[name] = _drawn(code, shape, role, rng, turn, tame or is_setting * (turn < 4))
+                feeds[name] = _drawn(code, shape, role, rng, tame or is_setting * (turn < 4))
         return feeds
+
+    def has_long_mask(self, sizes: Sizes) -> bool:
+        shapes = (x for info, x in zip(self.infos, self.shapes(sizes)) if info.name in self.masks)
+        return any(shape[-1:] >= (masks.MIN_LENGTH,) for shape in shapes)
 
     def describe(self) -> str:
         def words(info: ValueInfoProto) -> str:
@@ -144,8 +157,9 @@ def _few(names: list[str]) -> str:
     return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
 
 
-def in_words(sizes: Sizes) -> str:
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())
+def in_words(sizes: Sizes, style: str = "") -> str:
+    named = ", ".join(f"{name}={size}" for name, size in sizes.items())
+    return " and ".join(filter(None, (named, style)))
 
 
 def _refitted(array: Array, shape: Shape) -> Array:
@@ -168,7 +182,8 @@ def _roles(graph: GraphProto, infos: Sequence[ValueInfoProto]) -> dict[str, Role
     def role(info: ValueInfoProto) -> Role:
         code, names, limits = info.type.tensor_type.elem_type, [info.name], []
         is_whole = code in (TensorProto.INT32, TensorProto.INT64)
-        masks = is_mask(info.name) or code == TensorProto.BOOL
+        is_mask = masks.is_mask(info.name) and code != TensorProto.STRING
+        is_mask |= code == TensorProto.BOOL
         for name in names:
             for node, position in readers[name] if is_whole else ():
                 if node.op_type in MOVES and (position == 0 or node.op_type == "Concat"):
@@ -178,23 +193,19 @@ def _roles(graph: GraphProto, infos: Sequence[ValueInfoProto]) -> dict[str, Role
                     limits.append([*shapes.get(node.input[0], ())[axis:], 0][0] or 1)
                 elif node.op_type == "EmbedLayerNormalization" and position < 2:
                     limits.append([*shapes.get(node.input[2 + 2 * position], ()), 1][0])
-                masks |= name != info.name and (node.op_type, position) == ("Sub", 1)
+                is_mask |= name != info.name and (node.op_type, position) == ("Sub", 1)
         if limits:
             return Role("indices", min(limits))
         is_length = is_whole and "len" in info.name.lower()
-        return Role("a mask" if masks else "lengths" * is_length)
+        return Role("a mask" if is_mask else "lengths" * is_length)
 
     return {info.name: role(info) for info in infos}
 
 
-def _drawn(
-    code: int, shape: Shape, role: Role, rng: np.random.Generator, turn: int, tame: int
-) -> Array:
+def _drawn(code: int, shape: Shape, role: Role, rng: np.random.Generator, tame: int) -> Array:
     dtype = helper.tensor_dtype_to_np_dtype(code)
     if code == TensorProto.STRING:
         data = rng.choice(np.array(["a", "Two words", "1.5", "", "a"][: 5 - 2 * tame]), shape)
-    elif role.kind == "a mask":
-        data = _mask(shape, rng, turn)
     elif role.kind == "indices":
         data = rng.integers(role.limit, size=shape)
     elif role.kind == "lengths":
@@ -209,16 +220,6 @@ def _drawn(
     return np.asarray(data).astype(dtype)
 
 
-def _mask(shape: Shape, rng: np.random.Generator, turn: int) -> Array:
-    """Ones and then zeros in each row, as tokenisers pad. Fused kernels may take no other."""
-    if not shape or shape[-1] < 2:
-        return np.full(shape, turn % 2 == 0 or math.prod(shape) > 1 or len(shape) > 1)
-    mask = np.arange(shape[-1]) < rng.integers(1, shape[-1], (*shape[:-1], 1))
-    if mask.size > shape[-1] or turn % 3 == 2:
-        mask.reshape(-1, shape[-1])[0] = True
-    return np.asarray(mask)
-
-
 def _container(name: str, kind: TypeProto, rng: np.random.Generator) -> Datum:
     if kind.HasField("optional_type"):
         return _container(name, kind.optional_type.elem_type, rng)
@@ -227,4 +228,4 @@ def _container(name: str, kind: TypeProto, rng: np.random.Generator) -> Datum:
     if not kind.HasField("tensor_type"):
         raise OpgaugeError(f"the input {name!r} is not made of tensors, so give its data")
     shape = tuple(dim.dim_value or 2 for dim in kind.tensor_type.shape.dim)
-    return _drawn(kind.tensor_type.elem_type, shape, Role(), rng, 0, 0)
+    return _drawn(kind.tensor_type.elem_type, shape, Role(), rng, 0)

@@ -23,6 +23,7 @@ from opgauge.compiler.ops.onnx.session import Datum
 from opgauge.harness.oracle.estimate import distance, finite_size
 from opgauge.harness.oracle.lossy import sqnr, too_noisy
 from opgauge.harness.outside.onnx.bench import Bench
+from opgauge.harness.outside.onnx.masks import MASKED
 from opgauge.harness.outside.original import Difference, Leeway
 
 # Long sums and fast kernels err by several roundings. In 16 bits, they work in 32.
@@ -92,6 +93,9 @@ class Judge:
         shapes = {name: x.shape for name, x in outputs.items() if isinstance(x, np.ndarray)}
         telling = not arrays or any((x == x).any() for x in arrays)
         return shapes, sum(x.size for x in arrays), telling
+
+    def masks_a_row(self) -> bool:
+        return self.before.masks_a_row(self.feeds)
 
     def attempt(self) -> None:
         self.runs.append((self.feeds, self.expected, self._result(self.feeds)))
@@ -294,7 +298,7 @@ class Judge:
 
 def _unmasked(expected: Array, actual: Array) -> Array:
     """Before a softmax, any number far below zero stands for minus infinity."""
-    return np.where((expected < -6e4) & (actual < -5e3), expected, actual)
+    return np.where((expected < -6e4) & (actual < MASKED), expected, actual)
 
 
 def _called(node: NodeProto) -> str:

@@ -14,16 +14,17 @@ from opgauge.compiler.onnx import from_onnx, to_onnx
 from opgauge.compiler.onnx.importer import by_name, symbolic_sizes, symbols_of
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops.onnx.nodes import lacking
-from opgauge.compiler.ops.onnx.scopes import all_nodes
+from opgauge.compiler.ops.onnx.scopes import all_nodes, random_nodes
 from opgauge.compiler.ops.onnx.session import Datum, Session
 from opgauge.compiler.ops.reference import Feeds, check_feed
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.context import current_case
 from opgauge.harness.isolation.workers import Died, Raised, Sandbox
 from opgauge.harness.outside.onnx import sizes as other_sizes
-from opgauge.harness.outside.onnx.bench import add_seeds, frame_of, random_nodes
+from opgauge.harness.outside.onnx.bench import Bench, add_seeds, frame_of
 from opgauge.harness.outside.onnx.comparing import PATIENCE, Comparer
 from opgauge.harness.outside.onnx.inputs import LADDER, ROOMY, Inputs, Sizes, in_words
+from opgauge.harness.outside.onnx.masks import HOLES, LEFT, taking_lengths
 from opgauge.harness.outside.onnx.places import Changes, Place, Seen, excerpt, observe
 from opgauge.harness.outside.onnx.reproducer import write_script
 from opgauge.harness.outside.original import (
@@ -35,13 +36,13 @@ from opgauge.harness.outside.original import (
     Say,
     Sized,
 )
+from opgauge.harness.outside.script import Closeness
 from opgauge.harness.programs.excerpts import MAX_OPS
 from opgauge.harness.programs.neighbours import elements
 
 # The oracle judges a model with up to this many elements, in weights and values.
 MAX_ELEMENTS = 2**20
-# So many kinds of place get an excerpt, and of so many it is tried to cut one.
-MAX_KINDS, MAX_TRIED = 8, 16
+MAX_KINDS = 48  # of place, for which an excerpt is cut
 
 
 class UserModel(Original[ModelProto]):
@@ -92,11 +93,11 @@ class UserModel(Original[ModelProto]):
                     break
         raise errors[0] if errors else OpgaugeError(f"the inputs of {self.name} are too large")
 
-    def _at(self, sizes: Sizes, **options: bool) -> Sized:
+    def _at(self, sizes: Sizes, style: str = "", /, **options: bool) -> Sized:
         names = [x for x, role in self.inputs.roles.items() if role.kind or x in self.inputs.given]
-        data = self.inputs.feeds(sizes, self.rng, names=names)
+        data = self.inputs.feeds(sizes, self.rng, names=names, style=style)
         graph = from_onnx(self.model, data, dims=sizes, **options)
-        return Sized(graph, data, in_words(sizes))
+        return Sized(graph, data, in_words(sizes, style))
 
     def graphs(self) -> Iterator[Sized]:
         work = sum(bool(node.input) for node in all_nodes(self.model.graph))
@@ -115,6 +116,19 @@ class UserModel(Original[ModelProto]):
         yield first
         at = partial(self._at, keep_opset=True, opaque=False)
         yield from other_sizes.others(self.model, first.graph, self.inputs, at, LADDER[1:7])
+
+    def masked(self, after: ModelProto) -> Iterator[Sized]:
+        sizes = next(filter(self.inputs.has_long_mask, self.inputs.own_choices(LADDER)), None)
+        if sizes is None or taking_lengths(after, self.inputs.masks):
+            return
+        masks_a_row = Sandbox(lambda feeds: Bench(self.model).masks_a_row(feeds))
+        for style in (HOLES, LEFT):
+            with suppress(OpgaugeError, Raised, Died):
+                sized = self._at(sizes, style, keep_opset=True, opaque=False)
+                feeds = {**self.inputs.feeds(sizes, self.rng), **sized.inputs}
+                if style == HOLES or not masks_a_row(feeds):
+                    other_sizes.exports_as(sized.graph, self.model)
+                    yield sized
 
     @cached_property
     def runs(self) -> bool:
@@ -146,7 +160,7 @@ class UserModel(Original[ModelProto]):
             seen = Sandbox(partial(observe, before, [first, *apart[:1]]), PATIENCE)()
         except (Raised, Died):
             return [], len(changes.places)
-        for number, alike in enumerate(kinds[:MAX_TRIED], 1):
+        for number, alike in enumerate(kinds[:MAX_KINDS], 1):
             progress(f"cutting an excerpt for kind of place {number} of {len(kinds)}")
             place = min(alike, key=lambda each: sum(changes.weights_of(each.nodes)))
             shows = partial(_shows, place, apply)
@@ -155,8 +169,6 @@ class UserModel(Original[ModelProto]):
                     where = changes.nodes[place.nodes[-1]].name or place.value
                     found.append(Excerpt(part, where, len(alike), shows))
                     break
-            if len(found) == MAX_KINDS:
-                break
         return found, len(changes.places)
 
     def reproducer(
@@ -170,9 +182,8 @@ class UserModel(Original[ModelProto]):
         feeds = difference.feeds or self.inputs.feeds(
             next(self.inputs.own_choices(LADDER)), self.rng
         )
-        return write_script(
-            passes, before, feeds, folder, difference.closeness, checks=not difference.problem
-        )
+        closeness = Closeness(*difference.closeness)
+        return write_script(passes, before, feeds, folder, closeness, not difference.problem)
 
 
 def _checked(info: ValueInfoProto, feed: Datum) -> Datum:

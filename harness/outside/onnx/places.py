@@ -11,9 +11,9 @@ from onnx import ModelProto, NodeProto, helper
 from opgauge.compiler.ir import Array, DType, Shape
 from opgauge.compiler.ir.types import is_float
 from opgauge.compiler.onnx.importer import ABOUT, first_output
-from opgauge.compiler.ops.onnx.scopes import reads
+from opgauge.compiler.ops.onnx.scopes import draws, reads
 from opgauge.compiler.ops.onnx.session import Datum
-from opgauge.harness.outside.onnx.bench import Bench, draws, is_weight
+from opgauge.harness.outside.onnx.bench import Bench, is_weight
 from opgauge.harness.outside.onnx.inputs import Sizes
 from opgauge.harness.outside.onnx.result import constants_of, operation
 

@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 
 from opgauge.compiler.ir import Array
-from opgauge.compiler.ir.types import F64
 from opgauge.harness.isolation.workers import TIMEOUT
-from opgauge.harness.outside.bridge import Evidence, ForeignPass, Isolated
+from opgauge.harness.outside.bridge import ForeignPass, Isolated
+from opgauge.harness.outside.script import Closeness, assert_agree
 from opgauge.harness.outside.standalone import definitions
 
 SCRIPT = '''\
@@ -54,33 +54,8 @@ show(result)
 actual = run_unoptimised(result, feeds)
 if {checks}:
     onnx.checker.check_model(result, full_check=True)
-for got, wanted in zip(actual, expected, strict=True):
-    if np.asarray(wanted).dtype.kind != "f":
-        np.testing.assert_array_equal(got, wanted, strict=True)
-        continue
-    np.testing.assert_allclose(got, wanted, rtol={rtol:.1e}, atol={atol:.1e}, strict=True)
-    if {signs}:
-        np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(wanted[got == 0]))
-print("The results agree.", file=sys.stderr)
+{comparison}
 '''
-LOOSEST = 1e-3
-
-
-def write_reproducer(evidence: Evidence, model: onnx.ModelProto, directory: Path) -> Path:
-    passes, graph, feeds, expected, actual = evidence
-    pairs = [(a, b) for a, b in zip(expected, actual or ()) if a.shape == b.shape]
-    gap = max((_gap(a, b) for a, b in pairs), default=0.0)
-    signs = bool(pairs) and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
-    named = {graph.names[x]: feed for x, feed in zip(graph.inputs, feeds)}
-    return write_script(
-        passes,
-        model,
-        named,
-        directory,
-        (min(LOOSEST, gap / 4 or LOOSEST), 0),
-        signs,
-        checks=actual is None,
-    )
 
 
 def write_script(
@@ -88,9 +63,8 @@ def write_script(
     model: onnx.ModelProto,
     feeds: Mapping[str, Array],
     directory: Path,
-    closeness: tuple[float, float],
-    signs: bool = False,
-    checks: bool = False,
+    closeness: Closeness,
+    checks: bool,
 ) -> Path:
     """Returns the script, which exits with an error for as long as the fault is there.
 
@@ -102,21 +76,13 @@ def write_script(
     functions = {f"pass_{i}": item.function for i, item in enumerate(passes, 1)}
     calls = (getattr(item.apply, "call", None) for item in passes)
     text = SCRIPT.format(
-        definition=definitions(functions),
+        definition=definitions({**functions, "assert_agree": assert_agree}),
         passes=", ".join(functions),
         seconds=sum(x.sandbox.patience for x in calls if isinstance(x, Isolated)) or TIMEOUT,
         names=[*feeds],
-        rtol=closeness[0],
-        atol=closeness[1],
-        signs=signs,
+        comparison=closeness.source,
         checks=checks,
     )
     script = directory / "reproduce.py"
     script.write_text(text, "utf-8")
     return script
-
-
-def _gap(expected: Array, actual: Array) -> float:
-    a, b = expected.astype(F64), actual.astype(F64)
-    with np.errstate(all="ignore"):
-        return float(np.nan_to_num(abs(a - b) / abs(a)).max(initial=0))

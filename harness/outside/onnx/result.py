@@ -17,8 +17,8 @@ from opgauge.compiler.onnx.importer import read_model
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx.nodes import lacking
-from opgauge.compiler.ops.onnx.opaque import RANDOM, Opaque
-from opgauge.compiler.ops.onnx.scopes import all_nodes, captures
+from opgauge.compiler.ops.onnx.opaque import Opaque
+from opgauge.compiler.ops.onnx.scopes import RANDOM, all_nodes, captures
 from opgauge.compiler.ops.onnx.upgrading import upgraded
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.errors import OpgaugeError, VerifyError

@@ -13,7 +13,7 @@ from opgauge.compiler.ops.onnx.reduction import FOLDS
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate, evaluate_all, evaluate_node
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.workers import Died, Raised
-from opgauge.harness.outside.onnx.inputs import is_mask, is_padding
+from opgauge.harness.outside.onnx.masks import is_mask, is_padding
 from opgauge.harness.outside.onnx.runtime import run_apart
 
 # ONNX does not say where these rank a NaN.
@@ -71,10 +71,10 @@ def _writes_twice(node: Node, operands: Sequence[Array]) -> bool:
 
 
 def suits(graph: Graph, feeds: Sequence[Array]) -> bool:
-    """Whether each input of integers that is called a mask holds one."""
-    masks = (
-        x for v, x in zip(graph.inputs, feeds) if is_integer(v.dtype) and is_mask(v.name or "")
-    )
+    """Whether each input or constant of integers that is called a mask holds one."""
+    constants = ((n.output, n.attrs["value"]) for n in graph.nodes if n.op == "constant")
+    given = (*zip(graph.inputs, feeds), *((v, x) for v, x in constants if x.ndim > 1))
+    masks = (x for v, x in given if is_integer(v.dtype) and is_mask(v.name or ""))
     return all(map(is_padding, masks))
 
 
