@@ -37,7 +37,7 @@ def test_a_short_run_is_clean(kind, target, count):
 
 
 def test_every_op_is_drawn_in_valid_graphs():
-    for op in own_ops():
+    for op in (op for op in own_ops() if op.name != "complex"):  # only real dtypes are drawn
         graphs = (random_graph(seed, 1, [op])[0] for seed in range(5))
         verify(next(graph for graph in graphs if op.name in graph.op_counts()))
 

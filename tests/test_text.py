@@ -9,7 +9,7 @@ from random_programs import random_graph
 
 from opgauge import NetBuilder, OpgaugeError, apply_passes, compile, parse, to_dot
 from opgauge.compiler.frontend import parser
-from opgauge.compiler.ir.types import DTYPES
+from opgauge.compiler.ir.types import COMPLEX_DTYPES, DTYPES
 from opgauge.compiler.passes import DEFAULT_PASSES
 from opgauge.suites.ops.test_coverage import all_cases, built
 
@@ -50,7 +50,7 @@ def test_random_graphs_round_trip_before_and_after_passes(seed):
     assert_round_trips(apply_passes(graph, [*DEFAULT_PASSES, "PrintGraph"]))
 
 
-@pytest.mark.parametrize("dtype", DTYPES.values(), ids=str)
+@pytest.mark.parametrize("dtype", [*DTYPES.values(), *COMPLEX_DTYPES.values()], ids=str)
 @np.errstate(all="ignore")
 def test_constants_keep_every_bit(dtype):
     data = np.random.default_rng(0).integers(0, 256, 800, np.uint8).view(dtype)
@@ -65,6 +65,8 @@ def test_every_kind_of_nan_round_trips():
     builder = NetBuilder()
     nans = np.array([np.nan, -np.nan], np.float32)
     assert_round_trips(builder.build(builder.constant(nans) + nans[1] + -np.nan))
+    z = builder.full([2], complex(-0.0, -np.nan)) * complex(np.inf, 0.1)
+    assert_round_trips(builder.build(z))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
@@ -116,7 +118,7 @@ def test_damaged_text_parses_or_names_a_line(position, length, inserted):
         ("(%flipped,", "(%z,", "line 3: %z is not defined"),
         ("%y =", "%x =", "line 3: %x is defined twice"),
         ("-0.0) : float32", "-0.0) : int8", r"line 3: this multiply gives float32\[3, 2\]"),
-        ("float32[2", "complex64[2", "line 1: unknown dtype 'complex64'"),
+        ("float32[2", "float128[2", "line 1: unknown dtype 'float128'"),
         ("-0.0", "__import__('os')", "line 3: expected a literal"),
         ("(1, 0)", "(" * 10_000, "line 2: literals nest deeper than the limit of 32"),
         ("[2, 3]", f"[{2**40}, {2**40}]", "line 1: .* over the limit"),

@@ -89,7 +89,7 @@ def test_counts_are_checked_and_a_fallback_does_not_pass():
     with pytest.raises(AssertionError, match="expected 0 breaks"):
         check_trace(lambda x: str(x + 1), np.ones(2), breaks=0)
     with pytest.raises(AssertionError, match="nothing was compiled"):
-        check_trace(lambda x: x + 1, np.ones(2, complex))
+        check_trace(lambda x: x + 1, np.ones(2, object))
 
 
 def test_state_is_restored_and_the_check_is_recorded():

@@ -1,12 +1,14 @@
 """Rewrites the generated half of docs/ops.md from the op definitions: `python tools/op_docs.py`."""
 
 import re
+from collections import defaultdict
 from importlib import import_module
 from inspect import getsource
 from pathlib import Path
 
 from opgauge.compiler.ops import Op
-from opgauge.suites.ops.table import EVERY, FLOATS, INTEGERS, NUMBERS
+from opgauge.compiler.ops.elementwise import Ufunc
+from opgauge.suites.ops.table import COMPLEX, EVERY, FLOATS, INTEGERS, NUMBERS
 from opgauge.suites.ops.test_coverage import all_cases
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
@@ -14,20 +16,18 @@ MARKER = "<!-- tools/op_docs.py writes the rest of this page. -->"
 
 # Each heading, and the modules of compiler/ops whose ops go under it.
 SECTIONS = {
-    "Arithmetic": "arithmetic rounding",
-    "Math functions": "transcendental",
+    "Arithmetic and math functions": "arithmetic rounding transcendental",
     "Comparison, logic and bits": "comparison logic checks",
-    "Conversion and choice": "elementwise",
+    "Conversion and choice": "elementwise complexes",
     "Creation": "creation sampling",
     "Layout": "layout shaping padding windows",
     "Indexing by data": "indexing gather",
-    "Reductions and scans": "reduction scan",
-    "Searching and sorting": "ordering",
+    "Reductions, scans and sorting": "reduction scan ordering",
     "Linear algebra": "linalg contraction triangles",
     "Networks": "activations network images",
 }
 DTYPE_SETS = {
-    frozenset(EVERY): "all",
+    frozenset(EVERY): "",
     frozenset(NUMBERS): "numbers",
     frozenset(FLOATS): "floats",
     frozenset(INTEGERS): "integers",
@@ -74,11 +74,6 @@ CINN_RENAMED = {
 }
 
 
-def table(header: list[str], rows: list[list[str]]) -> str:
-    lines = [header, ["---"] * len(header), *rows]
-    return "\n".join("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in lines)
-
-
 def runs_as(op: Op) -> str:
     if op.is_view and op.library:
         return "data"
@@ -86,11 +81,31 @@ def runs_as(op: Op) -> str:
     return " or ".join(filter(None, [op.library, own]))
 
 
-def row(op: Op) -> list[str]:
+def kind(op: Op) -> str:
     dtypes = frozenset(dtype for case in all_cases()[op.name] for dtype in case.dtypes)
-    aliases = ", ".join(f"`{alias}`" for alias in op.aliases)
-    meaning = " ".join(op.description.split()) + (f" Also {aliases}." if aliases else "")
-    return [f"`{op.signature}`", meaning, DTYPE_SETS[dtypes], runs_as(op)]
+    notes = [
+        x for x in (runs_as(op), DTYPE_SETS[dtypes - {*COMPLEX}]) if x not in ("", "composite")
+    ]
+    return f" *{'; '.join(notes)}*" if notes else ""
+
+
+def spelled(op: Op, call: str) -> str:
+    aliases = f" ({', '.join(f'`{alias}`' for alias in op.aliases)})" if op.aliases else ""
+    return f"`{call}`{'†' * op.takes_complex}{aliases}"
+
+
+def table(ops: list[Op]) -> str:
+    """Ufuncs that differ only in what NumPy computes share a row."""
+    ufuncs, rows = defaultdict(list), []
+    for op in ops:
+        if isinstance(op, Ufunc):
+            ufuncs[", ".join(op.operands), kind(op)].append(spelled(op, op.name))
+        else:
+            rows.append([spelled(op, op.signature), " ".join(op.description.split()) + kind(op)])
+    shared = [[", ".join(names), f"`ufunc({x})`{how}"] for (x, how), names in ufuncs.items()]
+    lines = [["Op", "Meaning"], *shared, *rows]
+    first, *rest = ("| " + " | ".join(c.replace("|", r"\|") for c in row) + " |" for row in lines)
+    return "\n".join([first, "|---|---|", *rest])
 
 
 def ops_by_section() -> dict[str, list[Op]]:
@@ -109,19 +124,19 @@ def ops_by_section() -> dict[str, list[Op]]:
 
 
 def generated() -> str:
-    parts = []
-    for heading, ops in ops_by_section().items():
-        parts += [f"## {heading}", table(["Op", "Meaning", "Dtypes", "Runs as"], [*map(row, ops)])]
-    same = ", ".join(f"`{name}`" for name in sorted(CINN_SAME.split()))
-    renamed = [[f"`{name}`", f"`{call}`"] for name, call in CINN_RENAMED.items()]
+    parts = [f"## {heading}\n\n{table(ops)}" for heading, ops in ops_by_section().items()]
+    names = defaultdict(list)
+    for name, call in CINN_RENAMED.items():
+        names[call].append(f"`{name}`")
+    renamed = "; ".join(f"{', '.join(old)} → `{call}`" for call, old in names.items())
     return "\n\n".join(
         [
             *parts,
             "## Coming from CINN",
-            "Attributes and their defaults follow NumPy, and so does broadcasting: trailing axes "
-            "align, and there is no `axis` on binary ops. The backward forms of `conv` are `grad`.",
-            f"These builder ops keep their names: {same}.",
-            table(["CINN", "opgauge"], renamed),
+            "Attributes, defaults and broadcasting follow NumPy: trailing axes align, and binary "
+            "ops have no `axis`. The backward forms of `conv` are `grad`. "
+            f"{len(CINN_SAME.split())} of CINN's builder ops keep their names. The rest are:",
+            f"{renamed}.",
         ]
     )
 

@@ -9,11 +9,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from opgauge.compiler.ir import DType, Graph, Node, TensorType, Value
+from opgauge.compiler.ir import Array, DType, Graph, Node, TensorType, Value
 from opgauge.compiler.ir.collector import collector_paused
 from opgauge.compiler.ir.graph import MAX_OPS
 from opgauge.compiler.ir.text import PLAIN_NAME, quoted
-from opgauge.compiler.ir.types import DTYPES, as_dtype, as_shape, is_float
+from opgauge.compiler.ir.types import (
+    COMPLEX_DTYPES,
+    DTYPES,
+    F64,
+    as_dtype,
+    as_shape,
+    is_float,
+    part_dtype,
+)
 from opgauge.compiler.ops import get_op
 from opgauge.compiler.ops.elementwise import literal_as
 from opgauge.compiler.ops.known import binding
@@ -36,7 +44,7 @@ _TOKEN = re.compile(
 _is_number = re.compile(_NUMBER).fullmatch
 _is_bare = re.compile(r"[A-Za-z0-9_.]+").fullmatch
 _WORDS = {"True": True, "False": False, "None": None, "inf": np.inf, "nan": np.nan}
-_DTYPE_NAMES = frozenset(DTYPES)
+_DTYPE_NAMES = frozenset([*DTYPES, *COMPLEX_DTYPES])
 _END = "the end of the text"
 
 
@@ -145,6 +153,8 @@ class _Parser:
             raise OpgaugeError(f"literals nest deeper than the limit of {MAX_NESTING}")
         if self.peek() in _DTYPE_NAMES:
             return self.typed_literal()
+        if self.accept("complex"):
+            return complex(*self.array(TensorType(F64, (2,))))
         token = self.take()
         if token in ("(", "["):
             return tuple(self.until(")" if token == "(" else "]", lambda: self.literal(depth + 1)))
@@ -153,17 +163,23 @@ class _Parser:
     def typed_literal(self) -> Any:
         """A dtype, a NumPy scalar such as `int8(3)`, or an array such as `int8[2](3, 4)`."""
         if self.peek(1) not in ("[", "("):
-            return DTYPES[self.take()]
-        is_array = self.peek(1) == "["
-        kind = self.type() if is_array else TensorType(DTYPES[self.take()], ())
-        items = self.elements(kind.dtype)
-        if len(items) != kind.size:
-            raise OpgaugeError(f"{kind} needs {kind.size} elements, not {len(items)}")
-        allowed = {bool, int, kind.dtype.type, float if is_float(kind.dtype) else int}
+            return as_dtype(self.take())
+        if self.peek(1) == "[":
+            return self.array(self.type())
+        return self.array(TensorType(as_dtype(self.take()), ()))[()]
+
+    def array(self, kind: TensorType) -> Array:
+        """A complex element is written as two: its real part, then its imaginary part."""
+        dtype = part_dtype(kind.dtype)
+        items, count = self.elements(dtype), kind.size * kind.dtype.itemsize // dtype.itemsize
+        if len(items) != count:
+            what = "elements" if dtype == kind.dtype else "parts"
+            raise OpgaugeError(f"{kind} needs {count} {what}, not {len(items)}")
+        allowed = {bool, int, dtype.type, float if is_float(dtype) else int}
         if not set(map(type, items)) <= allowed:
             raise OpgaugeError(f"{kind} is given an element of another kind")
-        array = literal_as(items, kind.dtype).reshape(kind.shape)  # type: ignore[arg-type]
-        return array if is_array else array[()]
+        flat: Array = literal_as(items, dtype)  # type: ignore[arg-type]
+        return flat.view(kind.dtype).reshape(kind.shape)
 
     def elements(self, dtype: DType) -> list[Any]:
         if self.peek()[0] != "(" or self.peek() == "(":

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from opgauge.compiler.ir.types import NAMES, Array, TensorType, is_float
+from opgauge.compiler.ir.types import NAMES, Array, TensorType, as_parts, is_float
 from opgauge.compiler.ir.values import Node, Value
 
 PLAIN_NAME = r"[A-Za-z_][A-Za-z0-9_.]*"
@@ -62,15 +62,17 @@ def format_node(node: Node, names: Mapping[Value, str]) -> str:
 
 def format_literal(item: Any) -> str:
     if isinstance(item, np.generic):
-        return f"{NAMES[item.dtype]}({_elements(np.asarray(item))})"
+        return f"{NAMES[item.dtype]}({_elements(as_parts(np.asarray(item)))})"
     if isinstance(item, np.ndarray):
-        return f"{TensorType(item.dtype, item.shape)}({_elements(item)})"
+        return f"{TensorType(item.dtype, item.shape)}({_elements(as_parts(item))})"
     if isinstance(item, np.dtype):
         return NAMES[item]
     if isinstance(item, tuple):
         return f"({', '.join(map(format_literal, item))}{',' if len(item) == 1 else ''})"
     if isinstance(item, str):
         return json.dumps(item)
+    if isinstance(item, complex):
+        return f"complex{format_literal((item.real, item.imag))}"
     if isinstance(item, float) and item != item and np.signbit(item):
         return "-nan"
     if item is None or isinstance(item, int | float):

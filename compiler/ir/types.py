@@ -13,7 +13,7 @@ DType: TypeAlias = np.dtype[Any]
 Array: TypeAlias = np.ndarray[Any, Any]
 Shape: TypeAlias = tuple[int, ...]
 # Python numbers promote weakly, as in NumPy 2. NumPy scalars keep their dtype.
-Scalar: TypeAlias = bool | int | float | np.generic
+Scalar: TypeAlias = bool | int | float | complex | np.generic
 
 BOOL: DType = np.dtype(np.bool_)
 I8: DType = np.dtype(np.int8)
@@ -27,15 +27,18 @@ U64: DType = np.dtype(np.uint64)
 F16: DType = np.dtype(np.float16)
 F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
+C64: DType = np.dtype(np.complex64)
+C128: DType = np.dtype(np.complex128)
 
 SIGNED = (I8, I16, I32, I64)
 UNSIGNED = (U8, U16, U32, U64)
 INTEGERS = SIGNED + UNSIGNED
 _BUILT_IN = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, F16, F32, F64)}
+COMPLEX_DTYPES = {dtype.name: dtype for dtype in (C64, C128)}
 
 
 class _DTypes(Mapping[str, DType]):
-    """Every supported dtype, by name. Importing ml_dtypes takes longer than all the rest of a
+    """Every real dtype, by name. Importing ml_dtypes takes longer than all the rest of a
     `jit` program's start, so that waits until bfloat16 is looked up."""
 
     def __getitem__(self, name: str) -> DType:
@@ -62,7 +65,7 @@ class _Names(dict[DType, str]):
 
 
 DTYPES = _DTypes()
-NAMES = _Names({dtype: name for name, dtype in _BUILT_IN.items()})
+NAMES = _Names({dtype: name for name, dtype in (_BUILT_IN | COMPLEX_DTYPES).items()})
 
 MAX_RANK = 64  # NumPy's own limit
 MAX_ELEMENTS = 2**48
@@ -75,10 +78,10 @@ def as_dtype(spec: Any) -> DType:
             return DTYPES[spec]
         # np.dtype(None) is float64, which would hide a mistake.
         if spec is not None and is_supported(dtype := np.dtype(spec)):
-            return DTYPES[NAMES[dtype]]
+            return (COMPLEX_DTYPES if is_complex(dtype) else DTYPES)[NAMES[dtype]]
     except (TypeError, ValueError, SyntaxError):
         pass
-    raise unknown("dtype", getattr(spec, "__name__", str(spec)), DTYPES)
+    raise unknown("dtype", getattr(spec, "__name__", str(spec)), [*DTYPES, *COMPLEX_DTYPES])
 
 
 def is_supported(dtype: DType) -> bool:
@@ -95,6 +98,24 @@ def is_half(dtype: DType) -> bool:
 
 def is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or is_bfloat16(dtype)
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype.kind in "fc" or is_bfloat16(dtype)
+
+
+def part_dtype(dtype: DType) -> DType:
+    """The dtype of a number's real part."""
+    return dtype if not is_complex(dtype) else F32 if dtype == C64 else F64
+
+
+def as_parts(array: Array) -> Array:
+    """A complex array as a real view, with the two parts along a new last axis. Others stay."""
+    return array[..., None].view(array.real.dtype) if is_complex(array.dtype) else array
 
 
 def float_info(dtype: DType) -> Any:
@@ -119,7 +140,7 @@ def dtype_family(dtype: DType) -> str:
     """Dtypes of one family take the same paths through a code generator."""
     if is_half(dtype):
         return "half"
-    return {"b": "bool", "i": "signed", "u": "unsigned", "f": "float"}[dtype.kind]
+    return {"b": "bool", "i": "signed", "u": "unsigned", "f": "float", "c": "complex"}[dtype.kind]
 
 
 def as_ints(spec: Any, what: str) -> tuple[int, ...]:

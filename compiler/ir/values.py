@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 
-from opgauge.compiler.ir.types import NAMES, Array, DType, Scalar, Shape, TensorType
+from opgauge.compiler.ir.types import BOOL, NAMES, Array, DType, Scalar, Shape, TensorType
 from opgauge.errors import OpgaugeError
 
 
@@ -70,6 +70,17 @@ class Operators:
     @property
     def T(self) -> Value:
         return Operators.dispatch("transpose", self)
+
+    @property
+    def real(self) -> Value:
+        return Operators.dispatch("real", self)
+
+    @property
+    def imag(self) -> Value:
+        return Operators.dispatch("imag", self)
+
+    def conj(self) -> Value:
+        return Operators.dispatch("conjugate", self)
 
     def __bool__(self) -> NoReturn:
         raise OpgaugeError("a graph value has no truth value; use where() to choose by data")
@@ -205,6 +216,11 @@ class Node:
 
     def __repr__(self) -> str:
         return f"<Node {self.op} -> {', '.join(str(value.type) for value in self.outputs)}>"
+
+
+def has_complex(items: Iterable[object]) -> bool:
+    """Whether any of these values, types, arrays or literals is complex."""
+    return any(type(x) is complex or getattr(x, "dtype", BOOL).kind == "c" for x in items)
 
 
 def frozen(array: Array) -> Array:

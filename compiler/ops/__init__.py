@@ -11,6 +11,7 @@ from opgauge.compiler.ops import (  # noqa: F401
     arithmetic,
     checks,
     comparison,
+    complexes,
     contraction,
     creation,
     elementwise,

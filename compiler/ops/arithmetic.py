@@ -10,7 +10,7 @@ from opgauge.compiler.ir.types import DType, Scalar, TensorType, is_float, is_in
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.loops import arithmetic
 from opgauge.compiler.loops.expr import Expr, bitcast, const, prim, select
-from opgauge.compiler.ops.attrs import FLAG, NUMBER, Attr
+from opgauge.compiler.ops.attrs import ANY_NUMBER, FLAG, Attr
 from opgauge.compiler.ops.comparison import equal, not_equal
 from opgauge.compiler.ops.definition import OPS, Op, define
 from opgauge.compiler.ops.elementwise import (
@@ -47,7 +47,7 @@ class Sign(Ufunc):
     def reference(self, *operands: Any) -> Any:
         # For bfloat16 alone the ufunc keeps the sign of a zero. Adding 0 drops it.
         signs = np.asarray(np.sign(*operands))
-        return signs + signs.dtype.type(0)
+        return signs + signs.dtype.type(0) if is_float(signs.dtype) else signs
 
 
 class Reciprocal(Ufunc):
@@ -218,9 +218,10 @@ class Scale(Op):
     """`x * scale + bias`, or with `bias_after_scale=False`, `(x + bias) * scale`."""
 
     name = "scale"
+    takes_complex = True
     attrs = (
-        Attr("scale", NUMBER, 1),
-        Attr("bias", NUMBER, 0),
+        Attr("scale", ANY_NUMBER, 1),
+        Attr("bias", ANY_NUMBER, 0),
         Attr("bias_after_scale", FLAG, True),
     )
 
@@ -241,6 +242,7 @@ class AddN(Op):
     """The sum of a list of arrays, added from the left."""
 
     name = "add_n"
+    takes_complex = True
     operands = ("arrays",)
     variadic = True
 

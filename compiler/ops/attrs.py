@@ -15,6 +15,7 @@ from opgauge.compiler.ir.types import (
     as_dtype,
     as_ints,
     as_shape,
+    is_complex,
     is_supported,
 )
 from opgauge.compiler.ir.values import frozen
@@ -94,16 +95,22 @@ def is_scalar(value: Any) -> bool:
     return (
         is_supported(value.dtype)
         if isinstance(value, np.generic)
-        else isinstance(value, int | float)
+        else isinstance(value, int | float | complex)
     )
 
 
-def as_number(value: Any, rank: int) -> Scalar:
+def as_any_number(value: Any, rank: int) -> Scalar:
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
     if not is_scalar(value):
         raise OpgaugeError(f"expected a number, not {value!r}")
     return value.item() if isinstance(value, np.generic) else plain(value)
+
+
+def as_number(value: Any, rank: int) -> float:
+    if not isinstance(number := as_any_number(value, rank), int | float):
+        raise OpgaugeError(f"expected a real number, not {value!r}")
+    return number
 
 
 def plain(number: Scalar) -> Scalar:
@@ -112,7 +119,9 @@ def plain(number: Scalar) -> Scalar:
         return number
     if isinstance(number, int) and number.bit_length() > 1024:
         raise OpgaugeError(f"an integer of {number.bit_length()} bits fits no dtype")
-    return int(number) if isinstance(number, int) else float(number)
+    if isinstance(number, int):
+        return int(number)
+    return float(number) if isinstance(number, float) else complex(number)
 
 
 def as_array(value: Any, rank: int = 0, dtype: DType | None = None) -> Array:
@@ -121,7 +130,9 @@ def as_array(value: Any, rank: int = 0, dtype: DType | None = None) -> Array:
         raise OpgaugeError("a masked array would lose its mask; fill it first")
     try:
         with np.errstate(all="ignore"):
-            array = np.asarray(value, None if np.iscomplexobj(value) else dtype)
+            if dtype is not None and not is_complex(dtype) and np.iscomplexobj(value):
+                raise TypeError("the imaginary parts would be lost")
+            array = np.asarray(value, dtype)
     except (TypeError, ValueError, OverflowError) as error:
         raise OpgaugeError(f"not an array of {dtype or 'numbers'}: {error}") from None
     kind = TensorType(as_dtype(array.dtype.newbyteorder("=")), array.shape)
@@ -197,6 +208,7 @@ PAIRS = Kind("pairs", as_pairs, draw=candidates.pairs)
 INTEGERS = Kind("integers", lambda value, rank: as_ints(value, "it"), draw=candidates.integers)
 BOUNDS = Kind("bounds", as_bounds, draw=candidates.bounds)
 NUMBER = Kind("number", as_number, draw=candidates.number)
+ANY_NUMBER = NUMBER._replace(normalise=as_any_number)  # it may be complex
 ARRAY = Kind("array", as_array, draw=lambda dice, old, shapes: np.full(1, dice.randint(-2, 2), F32))
 
 # What rules may write as the annotation of a capture.

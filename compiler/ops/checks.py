@@ -2,7 +2,15 @@
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, Array, TensorType, float_info, is_float
+from opgauge.compiler.ir.types import (
+    C128,
+    F64,
+    Array,
+    TensorType,
+    float_info,
+    is_complex,
+    is_inexact,
+)
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.ops.attrs import INTEGER, Attr
 from opgauge.compiler.ops.definition import Op, define
@@ -21,6 +29,7 @@ class AssertClose(Op):
     """
 
     name = "assert_close"
+    takes_complex = True
     operands = ("x", "expected")
     attrs = (Attr("kernel", INTEGER, 0),)
     library = "NumPy"
@@ -32,11 +41,11 @@ class AssertClose(Op):
 
     def reference(self, x: Array, expected: Array, *, kernel: int) -> Array:
         close = x == expected
-        if is_float(x.dtype):
-            wide = expected.astype(F64)
+        if is_inexact(x.dtype):
+            wide = expected.astype(C128 if is_complex(x.dtype) else F64)
             largest = np.max(np.abs(wide), where=np.isfinite(wide), initial=1)
             bound = largest * float(float_info(x.dtype).eps) ** 0.5
-            close = np.isclose(x.astype(F64), wide, rtol=0, atol=bound, equal_nan=True)
+            close = np.isclose(x.astype(wide.dtype), wide, rtol=0, atol=bound, equal_nan=True)
         if not np.all(close):
             at = tuple(np.argwhere(~close)[0].tolist())
             raise MismatchError(

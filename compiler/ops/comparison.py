@@ -32,7 +32,7 @@ class Comparison(Ufunc):
     def scalar(self, *operands: Expr) -> Expr:
         x, y = operands
         if x.dtype == y.dtype:
-            return self.formula(x, y)
+            return super().scalar(x, y)
         if F64 in (x.dtype, y.dtype):
             ranks = [int(np.sign(z.number)) if z.dtype == F64 else 0 for z in operands]
             return const(self.ufunc(*ranks), BOOL)

@@ -36,6 +36,7 @@ class Dot(Op):
     """Sum products over the last axis of `a` and the second last of `b`, as `np.dot` does."""
 
     name = "dot"
+    takes_complex = True
     operands = ("a", "b")
 
     def infer(self, a: Value, b: Value) -> TensorType:
@@ -69,6 +70,7 @@ class Outer(Op):
     """Every element of `a` times every element of `b`, as a matrix."""
 
     name = "outer"
+    takes_complex = True
     operands = ("a", "b")
 
     def infer(self, a: Value, b: Value) -> TensorType:
@@ -189,6 +191,7 @@ class Einsum(Op):
     """
 
     name = "einsum"
+    takes_complex = True
     numerics = "sum"
     operands = ("operands",)
     variadic = True

@@ -24,7 +24,16 @@ from opgauge.compiler.loops.build import compute
 from opgauge.compiler.loops.expr import Expr, const, select
 from opgauge.compiler.loops.index import Index, index_value
 from opgauge.compiler.loops.stmt import Body
-from opgauge.compiler.ops.attrs import ARRAY, DTYPE, NUMBER, SHAPE, Attr, as_array, optional
+from opgauge.compiler.ops.attrs import (
+    ANY_NUMBER,
+    ARRAY,
+    DTYPE,
+    NUMBER,
+    SHAPE,
+    Attr,
+    as_array,
+    optional,
+)
 from opgauge.compiler.ops.definition import OPS, Op, define
 from opgauge.compiler.ops.elementwise import literal_as, result_type
 from opgauge.errors import OpgaugeError
@@ -34,6 +43,7 @@ class Constant(Op):
     """A fixed array."""
 
     name = "constant"
+    takes_complex = True
     numerics = "exact"
     operands = ()
     attrs = (Attr("value", ARRAY), Attr("dtype", optional(DTYPE), None))
@@ -58,9 +68,14 @@ class Full(Op):
     """An array with one value everywhere."""
 
     name = "full"
+    takes_complex = True
     numerics = "exact"
     operands = ()
-    attrs = (Attr("shape", SHAPE), Attr("fill_value", NUMBER), Attr("dtype", optional(DTYPE), None))
+    attrs = (
+        Attr("shape", SHAPE),
+        Attr("fill_value", ANY_NUMBER),
+        Attr("dtype", optional(DTYPE), None),
+    )
 
     def build(self, operands: list[Any], attrs: dict[str, Any], **where: Any) -> Any:
         if not isinstance(fill := attrs.get("fill_value"), list | tuple | np.ndarray):

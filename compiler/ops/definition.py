@@ -10,7 +10,7 @@ import numpy as np
 from opgauge.compiler.ir.graph import MAX_OPS
 from opgauge.compiler.ir.text import PLAIN_NAME, format_literal
 from opgauge.compiler.ir.types import Array, TensorType, check_size
-from opgauge.compiler.ir.values import Equality, Node, Operand, Operators, Tape, Value
+from opgauge.compiler.ir.values import Equality, Node, Operand, Operators, Tape, Value, has_complex
 from opgauge.compiler.loops.stmt import Body
 from opgauge.compiler.ops.attrs import REQUIRED, Attr, Kind, is_scalar, plain
 from opgauge.compiler.ops.numerics import Numerics
@@ -54,6 +54,7 @@ class Op:
     scalar_has_axis = False  # NumPy lets `axis` be 0 or -1 for a 0-d operand
     elementwise = False  # operands broadcast together, and may be literals
     commutative = False
+    takes_complex = False  # otherwise complex operands and results are refused
     family: str | None = None  # ops of one family take the same operands and attributes
     library: str | None = None  # who runs it when it is a library call
     costly = False  # a rewrite must not compute it twice unasked
@@ -214,6 +215,7 @@ class Op:
         too_many = len(operands) > most and not self.variadic
         if len(operands) < most - self.optional_operands or too_many:
             raise OpgaugeError(f"wrong number of operands for {self.signature}")
+        self._refuse_complex(operands)
         normal = self.normal_attrs(operands, attrs)
         inferred = self.infer(*operands, **normal)
         types = inferred if isinstance(inferred, list) else [inferred]
@@ -221,7 +223,12 @@ class Op:
             if not isinstance(result, TensorType):
                 raise OpgaugeError(f"infer must return a type, such as x.type, not {result!r}")
             check_size(result.shape)
+        self._refuse_complex(types)
         return normal, types
+
+    def _refuse_complex(self, items: Sequence[Operand | TensorType]) -> None:
+        if not self.takes_complex and has_complex(items):
+            raise OpgaugeError("not defined for complex numbers; use real, imag or absolute")
 
     def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
         rank = operands[0].ndim if operands and isinstance(operands[0], Value) else 0

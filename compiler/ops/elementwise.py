@@ -1,7 +1,7 @@
 """Broadcasting, promotion and literals for elementwise ops. Also casts and `where`."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -14,25 +14,28 @@ from opgauge.compiler.ir.types import (
     Scalar,
     Shape,
     TensorType,
+    is_complex,
     is_float,
     is_supported,
     widened,
 )
-from opgauge.compiler.ir.values import Operand, Value
+from opgauge.compiler.ir.values import Operand, Value, has_complex
 from opgauge.compiler.loops import expr
-from opgauge.compiler.loops.arithmetic import convert
 from opgauge.compiler.loops.buffer import Buffer
 from opgauge.compiler.loops.build import broadcast_index, compute
+from opgauge.compiler.loops.complexes import convert, parts
 from opgauge.compiler.loops.expr import Expr, const, select
 from opgauge.compiler.loops.index import Index
 from opgauge.compiler.loops.stmt import Body
 from opgauge.compiler.ops.attrs import DTYPE, Attr
+from opgauge.compiler.ops.complex_math import FORMULAS
 from opgauge.compiler.ops.definition import OPS, Op, define
 from opgauge.compiler.ops.numerics import Numerics
 from opgauge.errors import OpgaugeError
 
 # A dtype, or the type of a Python number, which NumPy 2 promotes weakly.
-Promotable = DType | type[int] | type[float]
+Promotable = DType | type[int] | type[float] | type[complex]
+_WEAK = (int, float, complex)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -54,7 +57,7 @@ def promotable(operand: Any) -> Promotable:
         return operand.dtype  # type: ignore[no-any-return]
     if isinstance(operand, bool):
         return BOOL
-    return int if isinstance(operand, int) else float
+    return int if isinstance(operand, int) else float if isinstance(operand, float) else complex
 
 
 def result_type(*operands: Any) -> DType:
@@ -71,6 +74,8 @@ def result_type(*operands: Any) -> DType:
 def literal_as(literal: Scalar, dtype: DType) -> Any:
     """A literal in the dtype that its op computes in. Like NumPy, it refuses to wrap around."""
     try:
+        if isinstance(literal, np.complexfloating) and not is_complex(dtype):
+            raise TypeError  # as for Python's complex, where NumPy would only warn
         with np.errstate(all="ignore"):
             return np.asarray(literal, dtype)[()]
     except (OverflowError, ValueError, TypeError):
@@ -145,6 +150,7 @@ class Ufunc(Elementwise):
         self.name, self.family, self.commutative = ufunc.__name__, family, commutative
         self.operands = ("x", "y")[: ufunc.nin]
         self.slopes, self.numerics = slopes, numerics
+        self.takes_complex = ufunc in FORMULAS
 
     def dtypes(self, *operands: Any) -> Sequence[DType]:
         kinds: tuple[Any, ...] = tuple(map(promotable, operands))
@@ -164,7 +170,7 @@ class Ufunc(Elementwise):
         return kind
 
     def scalar(self, *operands: Expr) -> Expr:
-        return self.formula(*operands)
+        return (FORMULAS[self.ufunc] if has_complex(operands) else self.formula)(*operands)
 
     def reference(self, *operands: Any) -> Any:
         return self.ufunc(*operands)
@@ -189,22 +195,28 @@ class Store(Op):
     """An op that writes an operand into a copy of `x`. As in NumPy, a Python number must fit."""
 
     stored = 1  # the position of that operand
+    takes_complex = True
+
+    def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
+        if has_complex([operands[self.stored]]) and not has_complex(operands[:1]):
+            raise OpgaugeError("the imaginary parts would be lost; store the real part")
+        return super().normal_attrs(operands, attrs)
 
     def build(self, operands: list[Any], attrs: dict[str, Any], **where: Any) -> Any:
         number: Any = operands[self.stored] if len(operands) > self.stored else None
-        if type(number) in (int, float) and isinstance(operands[0], Value):
+        if type(number) in _WEAK and isinstance(operands[0], Value):
             operands[self.stored] = literal_as(number, operands[0].dtype)
         return super().build(operands, attrs, **where)
 
 
 def weakly_typed(operands: Sequence[Any], *others: Any) -> list[Any]:
     """`operands`, with each Python number in the dtype that it takes beside the values."""
-    numbers = [x for x in operands if type(x) in (int, float)]
+    numbers = [x for x in operands if type(x) in _WEAK]
     if not numbers:
         return list(operands)
     arrays = [x for x in operands if isinstance(x, Value | np.ndarray | np.generic)]
     dtype = result_type(*arrays, *numbers, *others)
-    return [literal_as(x, dtype) if type(x) in (int, float) else x for x in operands]
+    return [literal_as(x, dtype) if type(x) in _WEAK else x for x in operands]
 
 
 @cache
@@ -221,9 +233,10 @@ def _resolve(ufunc: np.ufunc, operands: tuple[Any, ...]) -> tuple[DType, ...]:
 
 
 class Cast(Elementwise):
-    """Convert to another dtype, as `astype` does."""
+    """Convert to another dtype, as `astype` does. A real dtype gets the real part."""
 
     name = "cast"
+    takes_complex = True
     numerics = "cast"
     aliases = ("astype",)
     attrs = (Attr("dtype", DTYPE),)
@@ -232,10 +245,10 @@ class Cast(Elementwise):
         return result_type(x), dtype
 
     def scalar(self, x: Expr, *, dtype: DType) -> Expr:
-        return x
+        return x if dtype.kind in "bc" else parts(x)[0]
 
     def reference(self, x: Any, *, dtype: DType) -> Any:
-        return np.asarray(x).astype(dtype)
+        return np.asarray(x if dtype.kind in "bc" else np.real(x)).astype(dtype)
 
     def gradient(self, cotangent: Value, result: Value, x: Any, *, dtype: DType) -> list[Value]:
         return [cotangent]
@@ -271,6 +284,7 @@ class Where(Elementwise):
     """`x` where the condition holds, else `y`."""
 
     name = "where"
+    takes_complex = True
     numerics = "choice"
     operands = ("condition", "x", "y")
 
@@ -295,6 +309,7 @@ class Identity(Elementwise):
     """The operand, unchanged."""
 
     name = "identity"
+    takes_complex = True
     numerics = "exact"
 
     def dtypes(self, x: Any) -> Sequence[DType]:

@@ -105,6 +105,7 @@ class GatherClamped(Op):
     """`take_along_axis` for int64 positions, which are clamped to the axis and not checked."""
 
     name = "gather_clamped"
+    takes_complex = True
     numerics = "gather"
     operands = ("x", "positions")
     attrs = (Attr("axis", AXIS),)
@@ -133,6 +134,7 @@ class ScatterClamped(Op):
     """A copy of `x` with `updates` stored or added at clamped positions along an axis, in order."""
 
     name = "scatter_clamped"
+    takes_complex = True
     operands = ("x", "updates", "positions")
     attrs = (Attr("axis", AXIS), Attr("add", FLAG, False))
 

@@ -8,7 +8,8 @@ import numpy as np
 from opgauge.compiler.ir import Graph, Node, Value
 from opgauge.compiler.ir.collector import collector_paused
 from opgauge.compiler.ir.graph import ancestors, require_graph
-from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.types import is_float, is_inexact
+from opgauge.compiler.ir.values import has_complex
 from opgauge.compiler.ops.creation import full
 from opgauge.compiler.ops.definition import OPS
 from opgauge.compiler.ops.elementwise import broadcast_shapes
@@ -64,7 +65,7 @@ class _Sweep:
         self.known.update(nodes)
         for node in nodes:
             if not self.active.isdisjoint(node.values):
-                self.active.update(value for value in node.outputs if is_float(value.dtype))
+                self.active.update(value for value in node.outputs if is_inexact(value.dtype))
                 self.pending.append(node)
 
     def add(self, value: Any, part: Value | None) -> None:
@@ -82,6 +83,8 @@ class _Sweep:
                 self.visit(node)
 
     def visit(self, node: Node) -> None:
+        if has_complex(node.values):
+            raise UnsupportedError(f"grad: no gradient flows through the complex {node.op}")
         op, given = OPS[node.op], tuple(map(self.cotangent, node.outputs))
         pair = (given, node.outputs) if len(given) > 1 else (given[0], node.output)
         parts = op.gradient(*pair, *node.inputs, **node.attrs)

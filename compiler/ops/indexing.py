@@ -49,6 +49,7 @@ class Take(Op):
     """`x[..., indices, ...]` along `axis`, or in the flattened operand."""
 
     name = "take"
+    takes_complex = True
     operands = ("x", "indices")
     attrs = (Attr("axis", optional(AXIS), None),)
     scalar_has_axis = True
@@ -71,6 +72,7 @@ class TakeAlongAxis(Flattening):
     """Pick by an index of its own in each lane along `axis`. The other axes broadcast."""
 
     name = "take_along_axis"
+    takes_complex = True
     operands = ("x", "indices")
     attrs = (Attr("axis", AXIS, -1),)
 
@@ -112,6 +114,7 @@ class GatherNd(Op):
     """`x[i, j, ...]`, where the last axis of `indices` lists `i, j, ...`."""
 
     name = "gather_nd"
+    takes_complex = True
     operands = ("x", "indices")
 
     def infer(self, x: Value, indices: Value) -> TensorType:
@@ -185,6 +188,7 @@ class DynamicSlice(Op):
     """`size` elements along `axis`, from a `start` that is data. They must all exist."""
 
     name = "dynamic_slice"
+    takes_complex = True
     operands = ("x", "start")
     attrs = (Attr("axis", AXIS), Attr("size", COUNT))
 
@@ -227,6 +231,7 @@ class Embedding(Op):
     """The rows of `table` that `ids` name, with zeros for the row `padding_idx`."""
 
     name = "embedding"
+    takes_complex = True
     operands = ("table", "ids")
     attrs = (Attr("padding_idx", optional(INTEGER), None),)
 

@@ -10,9 +10,9 @@ import numpy as np
 
 from opgauge.compiler.ir.types import Array, Shape, TensorType
 from opgauge.compiler.ir.values import Value
-from opgauge.compiler.loops.arithmetic import convert
 from opgauge.compiler.loops.buffer import Buffer
 from opgauge.compiler.loops.build import broadcast_index, compute
+from opgauge.compiler.loops.complexes import convert
 from opgauge.compiler.loops.expr import TRUE, Expr, select
 from opgauge.compiler.loops.index import Index, flatten, unflatten
 from opgauge.compiler.loops.stmt import Body
@@ -38,6 +38,7 @@ class Rearrangement(Op):
     """Each element of the result is one element of the operand, at a position known statically."""
 
     is_view = True
+    takes_complex = True
     numerics = "exact"
 
     def source(self, *index_and_operand: Any, **attrs: Any) -> Sequence[Index]:
@@ -229,6 +230,7 @@ class Concatenate(Flattening):
     """Join arrays along an existing axis."""
 
     name = "concatenate"
+    takes_complex = True
     numerics = "exact"
     operands = ("arrays",)
     variadic = True

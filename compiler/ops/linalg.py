@@ -14,16 +14,19 @@ from opgauge.compiler.ir.types import (
     Scalar,
     Shape,
     TensorType,
-    is_float,
+    is_complex,
+    is_inexact,
     widened,
 )
 from opgauge.compiler.ir.values import Node, Value
-from opgauge.compiler.loops.arithmetic import DOT, convert, multiply
+from opgauge.compiler.loops.arithmetic import DOT
 from opgauge.compiler.loops.buffer import Buffer
 from opgauge.compiler.loops.build import broadcast_index, compute, fold
-from opgauge.compiler.loops.expr import Expr
+from opgauge.compiler.loops.complexes import convert
+from opgauge.compiler.loops.expr import Expr, const
 from opgauge.compiler.loops.index import Index
 from opgauge.compiler.loops.stmt import Body
+from opgauge.compiler.ops.arithmetic import multiply
 from opgauge.compiler.ops.attrs import FLAG, NUMBER, Attr
 from opgauge.compiler.ops.definition import Op, define
 from opgauge.compiler.ops.elementwise import broadcast_shapes, literal_as, result_type
@@ -36,11 +39,11 @@ def _swapped(items: tuple[Any, ...], swap: bool) -> tuple[Any, ...]:
     return (*items[:-2], items[-1], items[-2]) if swap else items
 
 
-def _factor(number: Scalar, dtype: DType) -> Scalar:
+def _factor(number: float, dtype: DType) -> Scalar:
     """The normal form of a scale: 1, or else a number of the kind that `dtype` holds."""
     if number == 1:
         return 1
-    if is_float(dtype):
+    if is_inexact(dtype):
         return float(literal_as(number, F64))
     if dtype == BOOL or not float(literal_as(number, F64)).is_integer():
         raise OpgaugeError(f"a product in {dtype} cannot be scaled by {number!r}")
@@ -59,6 +62,7 @@ class Matmul(Op):
     """`alpha * (a @ b)`. Each `trans_` flag swaps the last two axes of that operand or result."""
 
     name = "matmul"
+    takes_complex = True
     numerics = "sum"
     operands = ("a", "b")
     attrs = (
@@ -102,7 +106,10 @@ class Matmul(Op):
 
     def has_library_routine(self, node: Node) -> bool:
         # For other dtypes NumPy's matmul is a plain scalar loop, which our kernels beat.
-        return node.output.dtype in (F32, F64)
+        return node.output.dtype in (F32, F64) or self.needs_library(node)
+
+    def needs_library(self, node: Node) -> bool:
+        return is_complex(node.output.dtype)
 
     def call_library(
         self, a: Array, b: Array, *, trans_a: bool, trans_b: bool, alpha: Any, trans_out: bool
@@ -132,14 +139,14 @@ class Matmul(Op):
             row = [position.pop()] if a.ndim > 1 else []
             left = a[_swapped((*broadcast_index(position, a.shape[:-2]), *row, k), trans_a)]
             right = b[_swapped((*broadcast_index(position, b.shape[:-2]), k, *column), trans_b)]
-            return multiply(convert(left, out.dtype), convert(right, out.dtype))
+            return multiply.scalar(convert(left, out.dtype), convert(right, out.dtype))
 
         space = (*out.shape, _swapped(a.shape, trans_a)[-1])
         if alpha == 1:
             return fold(out, space, [out.ndim], DOT, product)
         plain = Buffer(f"{out.name}__product", out.dtype, out.shape)
         return fold(plain, space, [out.ndim], DOT, product) + compute(
-            out, lambda index: plain[index] * alpha
+            out, lambda index: multiply.scalar(plain[index], const(alpha, out.dtype))
         )
 
     def gradient(
@@ -163,6 +170,7 @@ class Gemm(Op):
     """`matmul(a, b, trans_a, trans_b, alpha) + beta * c`, where `c` broadcasts to the product."""
 
     name = "gemm"
+    takes_complex = True
     operands = ("a", "b", "c")
     attrs = (*Matmul.attrs[:3], Attr("beta", NUMBER, 1))
     library = "BLAS"

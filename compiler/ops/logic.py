@@ -119,6 +119,7 @@ class IsClose(Op):
     """Whether `abs(x - y) <= atol + rtol * abs(y)`, or both are the same infinity."""
 
     name = "isclose"
+    takes_complex = True
     operands = ("x", "y")
     attrs = (Attr("rtol", NUMBER, 1e-5), Attr("atol", NUMBER, 1e-8), Attr("equal_nan", FLAG, False))
 

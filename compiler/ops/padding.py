@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import Array, Scalar, TensorType, is_integer, widened
+from opgauge.compiler.ir.types import Array, Scalar, TensorType, is_complex, is_integer, widened
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.ops import reduction
-from opgauge.compiler.ops.attrs import NUMBER, PAIRS, Attr, as_pairs, choice, per_side
+from opgauge.compiler.ops.attrs import ANY_NUMBER, PAIRS, Attr, as_pairs, choice, per_side
 from opgauge.compiler.ops.creation import full
 from opgauge.compiler.ops.definition import Op, define
 from opgauge.compiler.ops.elementwise import literal_as
@@ -31,10 +31,11 @@ class Pad(Op):
     """
 
     name = "pad"
+    takes_complex = True
     attrs = (
         Attr("pad_width", PAIRS),
         Attr("mode", _MODES, "constant"),
-        Attr("constant_values", NUMBER, 0),
+        Attr("constant_values", ANY_NUMBER, 0),
     )
 
     def build(self, operands: list[Any], attrs: dict[str, Any], **where: Any) -> Any:
@@ -61,6 +62,8 @@ class Pad(Op):
         return {**attrs, "constant_values": fill}
 
     def infer(self, x: Value, *, pad_width: Pairs, mode: str, **_: Any) -> TensorType:
+        if mode in ("maximum", "minimum") and is_complex(x.dtype):
+            raise OpgaugeError(f"complex numbers have no {mode}")
         if mode != "constant" and any(any(pair) and not n for n, pair in zip(x.shape, pad_width)):
             raise OpgaugeError("only a constant can pad an empty axis")
         return TensorType(x.dtype, tuple(n + sum(pair) for n, pair in zip(x.shape, pad_width)))

@@ -16,13 +16,17 @@ from opgauge.compiler.ir.types import (
     Shape,
     TensorType,
     as_dtype,
+    is_complex,
     is_float,
+    is_inexact,
+    part_dtype,
     widened,
 )
 from opgauge.compiler.ir.values import Value
-from opgauge.compiler.loops.arithmetic import MAX, MIN, PRODUCT, SUM, Combiner, convert
+from opgauge.compiler.loops.arithmetic import MAX, MIN, PRODUCT, SUM, Combiner
 from opgauge.compiler.loops.buffer import Buffer
 from opgauge.compiler.loops.build import fold
+from opgauge.compiler.loops.complexes import convert, product
 from opgauge.compiler.loops.expr import Expr
 from opgauge.compiler.loops.index import Index
 from opgauge.compiler.loops.stmt import Body
@@ -77,7 +81,7 @@ class Accumulation(Op):
         if (written := attrs.pop("dtype", None)) is None or len(operands) != 1:
             return super().build(operands, attrs, **where)
         dtype, (x,) = as_dtype(written), operands
-        if is_float(self.result_dtype(dtype)) != is_float(dtype):
+        if is_inexact(self.result_dtype(dtype)) != is_inexact(dtype):
             raise OpgaugeError(f"{self.name} computes in a float dtype, not in {dtype}")
         x = as_type(x, dtype) if isinstance(x, Value) else cast(x, dtype)
         if self.result_dtype(dtype) == dtype:
@@ -100,9 +104,10 @@ class Fold(Reduction):
 
     def __init__(self, name: str, ufunc: np.ufunc, combiner: Combiner, description: str) -> None:
         self.name, self.ufunc, self.combiner, self.__doc__ = name, ufunc, combiner, description
+        self.takes_complex = combiner not in (MAX, MIN)
 
     def result_dtype(self, dtype: DType) -> DType:
-        if is_float(dtype) or self.combiner in (MAX, MIN):
+        if is_inexact(dtype) or self.combiner in (MAX, MIN):
             return dtype
         return U64 if dtype.kind == "u" else I64
 
@@ -128,8 +133,12 @@ class Fold(Reduction):
             return convert(x[index], out.dtype)
 
         # Partial products overflow and underflow apart, where NumPy's one running product does not.
-        ordered = self.combiner is PRODUCT and is_float(out.dtype)
-        return fold(out, x.shape, axis, self.combiner, element, ordered=ordered)
+        ordered = self.combiner is PRODUCT and is_inexact(out.dtype)
+        return fold(out, x.shape, axis, self.combiner_for(out.dtype), element, ordered=ordered)
+
+    def combiner_for(self, dtype: DType) -> Combiner:
+        is_special = self.combiner is PRODUCT and is_complex(dtype)
+        return PRODUCT._replace(apply=product) if is_special else self.combiner
 
 
 class Sum(Fold):
@@ -181,10 +190,11 @@ class Mean(Reduction):
     """The arithmetic mean. Integers give float64."""
 
     name = "mean"
+    takes_complex = True
     keywords = ("dtype",)
 
     def result_dtype(self, dtype: DType) -> DType:
-        return dtype if is_float(dtype) else F64
+        return dtype if is_inexact(dtype) else F64
 
     def reference(self, x: Array, *, axis: Axes, keepdims: bool) -> Any:
         # np.mean is the same division, but warns about an empty axis.
@@ -202,6 +212,7 @@ class Spread(Reduction):
     """Taken in two passes, around the mean, so that a large offset costs no accuracy."""
 
     family = "spread"
+    takes_complex = True
     attrs = (*Reduction.attrs, Attr("ddof", NUMBER, 0))
     keywords = ("dtype",)
     synonyms = (("correction", "ddof"),)
@@ -210,22 +221,27 @@ class Spread(Reduction):
         self.name, self.__doc__, self.root = name, description, root
 
     def result_dtype(self, dtype: DType) -> DType:
-        return mean.result_dtype(dtype)
+        return part_dtype(mean.result_dtype(dtype))
 
     def reference(self, x: Array, *, axis: Axes, keepdims: bool, ddof: float) -> Any:
         dtype = self.result_dtype(x.dtype)
-        wide = x.astype(widened(dtype), copy=False)
+        wide = x.astype(widened(mean.result_dtype(x.dtype)), copy=False)
         centred = wide - mean.reference(wide, axis=axis, keepdims=True)
-        squares = np.asarray(centred * centred).sum(axis, keepdims=keepdims)
+        squares = np.asarray(squared_size(centred)).sum(axis, keepdims=keepdims)
         variance = squares / _degrees(x.shape, axis, ddof)
         return np.asarray(np.sqrt(variance) if self.root else variance).astype(dtype, copy=False)
 
     def decompose(self, x: Value, *, axis: Axes, keepdims: bool, ddof: float) -> Value:
         dtype = self.result_dtype(x.dtype)
-        wide = as_type(x, widened(dtype))
+        wide = as_type(x, widened(mean.result_dtype(x.dtype)))
         centred = wide - mean(wide, axis, keepdims=True)
-        variance = sum(centred * centred, axis, keepdims) / _degrees(x.shape, axis, ddof)
+        variance = sum(squared_size(centred), axis, keepdims) / _degrees(x.shape, axis, ddof)
         return as_type(sqrt(variance) if self.root else variance, dtype)
+
+
+def squared_size(x: Any) -> Any:
+    """Of an array or a value."""
+    return squared_size(x.real) + squared_size(x.imag) if is_complex(x.dtype) else x * x
 
 
 def _degrees(shape: Shape, axis: Axes, ddof: float) -> float:

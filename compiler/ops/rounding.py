@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import BOOL, TensorType, is_bfloat16, is_float
+from opgauge.compiler.ir.types import BOOL, TensorType, is_bfloat16, is_complex, is_float
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.loops.expr import prim
 from opgauge.compiler.ops.arithmetic import unary
 from opgauge.compiler.ops.attrs import INTEGER, Attr
+from opgauge.compiler.ops.complexes import pair
 from opgauge.compiler.ops.definition import Op, define
 from opgauge.compiler.ops.elementwise import Ufunc, as_value
 from opgauge.errors import OpgaugeError
@@ -31,6 +32,7 @@ class Round(Op):
     """Round to `decimals` places, and a half to even. Integers keep their dtype."""
 
     name = "round"
+    takes_complex = True
     attrs = (Attr("decimals", INTEGER, 0),)
 
     def infer(self, x: Value, *, decimals: int) -> TensorType:
@@ -42,6 +44,8 @@ class Round(Op):
         return np.round(x, decimals)
 
     def decompose(self, x: Value, *, decimals: int) -> Value:
+        if is_complex(x.dtype):
+            return pair(self(x.real, decimals), self(x.imag, decimals), x.dtype)
         if decimals >= 0 and not is_float(x.dtype):
             return x
         step = 10.0 ** abs(decimals)

@@ -4,9 +4,9 @@ from typing import Any
 
 from opgauge.compiler.ir.types import Array, DType, TensorType, widened
 from opgauge.compiler.ir.values import Value
-from opgauge.compiler.loops.arithmetic import convert
 from opgauge.compiler.loops.buffer import Buffer
 from opgauge.compiler.loops.build import axes_of, loop_vars
+from opgauge.compiler.loops.complexes import convert
 from opgauge.compiler.loops.stmt import Block, Body, nest
 from opgauge.compiler.ops import reduction
 from opgauge.compiler.ops.attrs import AXIS, Attr, optional
@@ -19,6 +19,7 @@ class Scan(Accumulation):
     """Every prefix of a fold, taken in order. With no axis, it runs over the flattened operand."""
 
     family = "scan"
+    takes_complex = True
     attrs = (Attr("axis", optional(AXIS), None),)
     keywords = ("dtype",)
     scalar_has_axis = True
@@ -52,7 +53,7 @@ class Scan(Accumulation):
             return nest(loop_vars(head), first)
         previous = axes_of(out.name, replaced(out.shape, axis, out.shape[axis] - 1))
         index = replaced(previous, axis, previous[axis] + 1)
-        value = self.fold.combiner.apply(out[previous], convert(x[index], out.dtype))
+        value = self.fold.combiner_for(out.dtype).apply(out[previous], convert(x[index], out.dtype))
         carried = frozenset(loop_vars([previous[axis]]))
         rest = Block(out.name, out, index, value, carried=carried, ordered=True)
         return nest(loop_vars(head), first) + nest(loop_vars(previous), rest)

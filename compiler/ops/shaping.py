@@ -58,6 +58,7 @@ class Squeeze(Op):
     """Drop the given axes, which must have size 1; by default, all that do."""
 
     name = "squeeze"
+    takes_complex = True
     attrs = (Attr("axis", optional(AXES), None),)
     scalar_has_axis = True
 
@@ -82,6 +83,7 @@ class ExpandDims(Op):
     """Add axes of size 1, at these positions of the result."""
 
     name = "expand_dims"
+    takes_complex = True
     attrs = (Attr("axis", NEW_AXES),)
 
     def infer(self, x: Value, *, axis: Axes) -> TensorType:
@@ -99,6 +101,7 @@ class Flip(Op):
     """Reverse the given axes; by default, all."""
 
     name = "flip"
+    takes_complex = True
     attrs = (Attr("axis", AXES, None),)
 
     def infer(self, x: Value, *, axis: Axes) -> TensorType:
@@ -116,6 +119,7 @@ class Split(Op):
     """A list of parts along `axis`: so many equal ones, or those between the given indices."""
 
     name = "split"
+    takes_complex = True
     several_results = True
     attrs = (Attr("indices_or_sections", ONE_OR_MANY), Attr("axis", AXIS, 0))
 
@@ -157,6 +161,7 @@ class Stack(Op):
     """Join arrays of one shape along a new axis."""
 
     name = "stack"
+    takes_complex = True
     operands = ("arrays",)
     variadic = True
     attrs = (Attr("axis", NEW_AXIS, 0),)
@@ -189,6 +194,7 @@ class Repeat(Op):
     """Repeat each element along `axis`, or of the flattened operand: all alike, or each its own."""
 
     name = "repeat"
+    takes_complex = True
     attrs = (Attr("repeats", ONE_OR_MANY), Attr("axis", optional(AXIS), None))
     scalar_has_axis = True
 
@@ -217,6 +223,7 @@ class Tile(Op):
     """Repeat the whole array `reps` times along each axis, counted from the last."""
 
     name = "tile"
+    takes_complex = True
     attrs = (Attr("reps", SHAPE),)
 
     def normalise(self, operands: Sequence[Any], attrs: dict[str, Any]) -> dict[str, Any]:
@@ -248,6 +255,7 @@ class Roll(Op):
     """Move elements `shift` places along `axis`, or in row-major order, wrapping around."""
 
     name = "roll"
+    takes_complex = True
     attrs = (
         Attr("shift", INTEGERS),
         Attr("axis", optional(AXIS_LIST._replace(normalise=_repeatable_axes)), None),

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, DType, is_float
-from opgauge.compiler.ir.values import Node, Operand, Value
+from opgauge.compiler.ir.types import F64, DType, is_complex, is_float, is_integer
+from opgauge.compiler.ir.values import Node, Operand, Value, has_complex
 from opgauge.compiler.loops.arithmetic import maximum
 from opgauge.compiler.loops.expr import Expr, call, const, prim, select
 from opgauge.compiler.ops.arithmetic import sqrt, unary
 from opgauge.compiler.ops.comparison import equal
+from opgauge.compiler.ops.complex_math import WHOLE_EXPONENTS
 from opgauge.compiler.ops.definition import define
 from opgauge.compiler.ops.elementwise import Elementwise, Ufunc, as_value, where
 from opgauge.compiler.ops.numerics import Numerics
@@ -135,7 +136,10 @@ class NegativePowerError(ValueError):
 
 
 class Power(Ufunc):
-    """A kernel cannot raise, so integer exponents that may be negative go to the library."""
+    """A kernel cannot raise, so integer exponents that may be negative go to the library.
+
+    So does a complex power, unless its exponent is a small whole number.
+    """
 
     library = "NumPy"
 
@@ -145,12 +149,14 @@ class Power(Ufunc):
 
     def dtypes(self, *operands: Any) -> Sequence[DType]:
         dtypes, exponent = super().dtypes(*operands), operands[1]
-        if np.isscalar(exponent) and not is_float(dtypes[-1]) and np.less(exponent, 0):
+        if np.isscalar(exponent) and is_integer(dtypes[-1]) and np.less(exponent, 0):
             raise OpgaugeError("an integer cannot be raised to a negative integer power")
         return dtypes
 
     def has_library_routine(self, node: Node) -> bool:
         exponent = node.inputs[1]
+        if is_complex(node.output.dtype):
+            return isinstance(exponent, Value) or exponent not in WHOLE_EXPONENTS
         return isinstance(exponent, Value) and exponent.dtype.kind == node.output.dtype.kind == "i"
 
     def needs_library(self, node: Node) -> bool:
@@ -164,6 +170,8 @@ class Power(Ufunc):
 
     def undefined(self, x: Any, y: Any) -> Any:
         """NumPy may take a root for a power, and the two differ at -0 and -inf."""
+        if has_complex([x, y]):
+            return None
         x, y = np.asarray(x, F64), np.asarray(y, F64)
         return np.signbit(x) & ((x == 0) | np.isinf(x)) & (np.floor(y) < y)
 
@@ -171,7 +179,8 @@ class Power(Ufunc):
         x, y = operands
         base = as_value(x, result.dtype)
         if not isinstance(y, Value):
-            return [cotangent * float(y) * self(base, float(y) - 1) if y else None, None]
+            n = np.asarray(y).item()
+            return [cotangent * float(n) * self(base, float(n) - 1) if n else None, None]
         y = as_value(y, result.dtype)
         by_base = where(equal(y, 0), 0, y * self(base, y - 1))
         return [cotangent * by_base, cotangent * where(equal(base, 0), 0, result * log(base))]

@@ -26,6 +26,7 @@ class Eye(Op):
     """An `n` by `m` matrix (square by default) with ones on diagonal `k`."""
 
     name = "eye"
+    takes_complex = True
     operands = ()
     attrs = (
         Attr("n", COUNT),
@@ -50,6 +51,7 @@ class Eye(Op):
 
 class Triangle(Op):
     family = "triangle"
+    takes_complex = True
     attrs = (Attr("k", INTEGER, 0),)
 
     def __init__(self, function: Any, keeps: Op, description: str) -> None:

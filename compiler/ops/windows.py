@@ -33,6 +33,7 @@ class Windows(Op):
     """Replace `axis` by two, whose element `[k, i]` is element `i * stride + k * dilation`."""
 
     name = "windows"
+    takes_complex = True
     numerics = "exact"
     attrs = (Attr("axis", AXIS), Attr("size", POSITIVE), *_STEPS)
 
@@ -69,6 +70,7 @@ class Unwindows(Op):
     """Move each element `[k, i]` of `windows` back to its place in a row `k` of `length` zeros."""
 
     name = "unwindows"
+    takes_complex = True
     attrs = (Attr("axis", AXIS), Attr("length", POSITIVE), *_STEPS)
 
     def infer(self, x: Value, *, axis: int, length: int, **steps: Any) -> TensorType:

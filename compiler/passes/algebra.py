@@ -4,7 +4,7 @@ import math
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Node, Operand, Value
-from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.types import is_complex, is_float, is_inexact
 from opgauge.compiler.passes.cleanup import drop_neutral_operand
 from opgauge.compiler.passes.editing import (
     filled_like,
@@ -34,6 +34,8 @@ def drop_repeat(node: Node) -> Outcome:
     """`abs(abs(x))`, `floor(floor(x))`, `relu(relu(x))`, ..."""
     if not producer(node.inputs[0], node.op):
         return Decline("the operand is not the same op")
+    if is_complex(node.output.dtype) and node.op == "sign":
+        return Decline("a complex sign is rounded")
     return node.values
 
 
@@ -121,7 +123,7 @@ def cancel_with_itself(node: Node) -> Outcome:
     x, y = node.inputs
     if x is not y:
         return Decline("the operands differ")
-    if is_float(node.output.dtype):
+    if is_inexact(node.output.dtype):
         return Decline("NaN or an infinity would give NaN")
     return filled_like(node.output, 0)
 

@@ -4,7 +4,15 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import DType, Node, Operand, Value
-from opgauge.compiler.ir.types import BOOL, F32, float_info, is_float, is_half, is_integer
+from opgauge.compiler.ir.types import (
+    BOOL,
+    F32,
+    float_info,
+    is_complex,
+    is_half,
+    is_inexact,
+    is_integer,
+)
 from opgauge.compiler.ops.elementwise import literal_as
 from opgauge.compiler.passes.editing import rebuilt
 from opgauge.compiler.passes.registry import register_pass
@@ -45,8 +53,10 @@ def holds_every_value(wide: DType, narrow: DType) -> bool:
         return narrow == BOOL
     if is_integer(wide):
         return np.can_cast(narrow, wide)
+    if is_complex(narrow) and not is_complex(wide):
+        return False
     room = float_info(wide)
-    if is_float(narrow):
+    if is_inexact(narrow):
         need = float_info(narrow)
         return bool(need.nmant <= room.nmant and need.maxexp <= room.maxexp)
     return bool(np.iinfo(narrow).max <= 2 ** (room.nmant + 1))

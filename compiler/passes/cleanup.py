@@ -3,6 +3,7 @@
 import numpy as np
 
 from opgauge.compiler.ir import Graph, Node, Value
+from opgauge.compiler.ir.types import is_complex
 from opgauge.compiler.ops.layout import as_shaped
 from opgauge.compiler.ops.reduction import Fold, Mean
 from opgauge.compiler.passes.editing import with_number
@@ -54,7 +55,7 @@ def drop_whole_slice(node: Node) -> Outcome:
 @rule_for("scale")
 def drop_unit_scale(node: Node) -> Outcome:
     """`scale(x, 1, 0)`."""
-    if node.attrs["scale"] != 1 or node.attrs["bias"]:
+    if node.attrs["scale"] != 1 or node.attrs["bias"] or is_complex(node.output.dtype):
         return Decline("the scale changes the values")
     return node.values if _same_in_and_out(node) else Decline("the scale changes the dtype")
 
@@ -78,6 +79,8 @@ def drop_trivial_reduction(node: Node) -> Outcome:
         return Decline("the reduction does not have one element to reduce")
     if x.dtype != node.output.dtype:
         return Decline("the reduction changes the dtype")
+    if is_complex(x.dtype):
+        return Decline("a complex product or quotient by 1 changes an infinity")
     return as_shaped(x, node.output.shape)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Array, DType, Node, Operand, Value
-from opgauge.compiler.ir.types import float_info
+from opgauge.compiler.ir.types import as_parts, float_info, is_complex
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.elementwise import literal_as
 
@@ -46,7 +46,7 @@ def uniform(x: Operand) -> Any:
 def only_element(array: Array) -> Any:
     """The element that fills `array` bit for bit, or None. A literal would lose a NaN's bits."""
     flat = array.reshape(-1)
-    bits = flat.view(f"u{array.itemsize}")
+    bits = as_parts(flat).view(f"u{flat.real.itemsize}")
     # A look at the first few spares reading the whole of a table of weights.
     if not flat.size or (bits[:16] != bits[0]).any() or (bits != bits[0]).any():
         return None
@@ -56,8 +56,11 @@ def only_element(array: Array) -> Any:
 def with_number(node: Node) -> tuple[Value, Any] | None:
     """For `x <op> number`, or the reverse if the op commutes: `x`, and the number as it is used.
 
-    It is None unless `x` already has the type of the result.
+    It is None unless `x` already has the type of the result, and is real: a complex product or
+    quotient mixes the parts, so that even `x * 1` changes an infinity.
     """
+    if is_complex(node.output.dtype):
+        return None
     op = OPS[node.op]
     for side in (1, 0) if op.commutative else (1,):
         x, number = node.inputs[1 - side], uniform(node.inputs[side])

@@ -18,6 +18,7 @@ from opgauge.compiler.schedule import IRSchedule, lower
 from opgauge.compiler.schedule.auto.cpu import schedule_for_cpu
 from opgauge.compiler.schedule.inplace import Update, schedule_updates
 from opgauge.compiler.schedule.lowering import Layouts
+from opgauge.compiler.schedule.parts import split_complex
 
 
 class Task(NamedTuple):
@@ -53,7 +54,7 @@ class Backend:
         return schedule
 
     def prepare(self, kernel: Kernel) -> Program:
-        return prepare(kernel, self.expander(), has_vectors=self.has_vectors)
+        return prepare(split_complex(kernel), self.expander(), has_vectors=self.has_vectors)
 
     def source(self, kernel: Kernel) -> str:
         return self.emit(self.prepare(kernel))

@@ -14,6 +14,7 @@ from opgauge.harness.oracle.ranges import Ranges, Span, around, highest, lowest,
 from opgauge.harness.oracle.scalar import BASIC, JUMPS, Scalar
 
 MAX_COMBINATIONS = 4096
+MAX_OF_MANY = 64  # with more operands, as a complex quotient has, the intervals take long to merge
 # The peaks of sin and cos, and both sides of the poles of tan.
 TURNS = (0.0, math.pi, *(s * x for s in (-1, 1) for x in (math.pi / 2, math.pi / 2 + 2e-16)))
 
@@ -26,7 +27,8 @@ def follow_branches(
     firm = f.numerics in JUMPS and not (f.numerics == "cast" and is_float(native.dtype))
     operands = [_samples(f, f.entering(i, x), odd, firm) for i, x in enumerate(values)]
     unknown = odd.copy()
-    if math.prod(x.shape[0] * x.shape[1] for x, _ in operands) > MAX_COMBINATIONS:
+    combinations = math.prod(x.shape[0] * x.shape[1] for x, _ in operands)
+    if combinations > (MAX_COMBINATIONS if len(values) <= 3 else MAX_OF_MANY):
         return main.freed(unknown)
     # Axis 0 has each choice of an interval for every operand, and axis 1 its corners.
     choices, corners = (np.indices([x.shape[i] for x, _ in operands]) for i in (0, 1))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgauge.compiler.ir import Array, DType
-from opgauge.compiler.ir.types import F64, float_info, is_float
+from opgauge.compiler.ir.types import F64, as_parts, float_info, is_complex, is_float
 from opgauge.harness.oracle.ranges import Ranges, Span, around, highest, lowest, only, point
 
 # An element is swamped if its bound is over this share of it, and of a typical element.
@@ -185,6 +185,12 @@ def finite_size(x: Any) -> Array:
     """`|x|`, with 0 for what is not finite."""
     size = np.abs(x)
     return np.asarray(np.where(size < np.inf, size, 0.0))
+
+
+def magnitudes(x: Array) -> Array:
+    """`finite_size` in float64. Both of a complex number's `as_parts` get that of the whole."""
+    sizes = finite_size(as_parts(x).astype(F64))
+    return np.hypot(sizes, sizes[..., ::-1]) if is_complex(x.dtype) else sizes
 
 
 def infinities(mask: Any) -> list[Span]:

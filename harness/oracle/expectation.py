@@ -7,12 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge.compiler.ir import Array, Graph, TensorType
-from opgauge.compiler.ir.types import F64, as_dtype, is_float, is_half
+from opgauge.compiler.ir import Array, Graph, TensorType, Value
+from opgauge.compiler.ir.types import F64, as_dtype, as_parts, is_float, is_half
 from opgauge.compiler.ops.reference import Feeds, evaluate_all
 from opgauge.errors import OpgaugeError
 from opgauge.harness.arguments import explicit_tolerance
-from opgauge.harness.oracle.estimate import SWAMPED, Estimate, distance, finite_size, limits, same
+from opgauge.harness.oracle.complexes import as_real_graph, halves, is_complex_graph
+from opgauge.harness.oracle.estimate import (
+    SWAMPED,
+    Estimate,
+    distance,
+    finite_size,
+    limits,
+    magnitudes,
+    same,
+)
 from opgauge.harness.oracle.propagation import Propagation, ideal_outputs
 from opgauge.harness.oracle.ranges import Ranges
 from opgauge.harness.oracle.sampling import LONG, SampledPropagation, is_too_wide
@@ -102,34 +111,42 @@ class Expectation:
         if self.precision is not None and not is_float(self.precision):
             raise OpgaugeError(f"precision must be a float dtype, not {self.precision}")
         self.graph = graph
-        self.values = evaluate_all(graph, feeds)
-        self.reference = tuple(self.values[output].copy() for output in graph.outputs)
+        self._found = evaluate_all(graph, feeds)
+        self.reference = tuple(self._found[output].copy() for output in graph.outputs)
         self._estimates: dict[tuple[frozenset[str], bool, bool], list[Estimate]] = {}
+
+    @cached_property
+    def _run(self) -> tuple[Graph, dict[Value, Array]]:
+        """The graph that bounds are computed on, which is real, and each of its values."""
+        if not is_complex_graph(self.graph):
+            return self.graph, self._found
+        graph = as_real_graph(self.graph)
+        return graph, evaluate_all(graph, halves(self._found[x] for x in self.graph.inputs))
 
     @property
     def all_nan(self) -> bool:
         """Whether there is nothing but NaN to compare with, which most wrong programs give too."""
-        filled = [x for x in self.reference if x.size]
+        filled = [as_parts(x) for x in self.reference if x.size]
         return bool(filled) and all(is_float(x.dtype) and np.isnan(x).all() for x in filled)
 
     def may_raise(self, freedoms: Iterable[str] = ()) -> bool:
         """Whether an IndexError would be right too, as an index comes from what is not compared."""
         propagation = Propagation(frozenset(freedoms), precision=self.precision)
-        propagation.run(self.graph, self.values)
+        propagation.run(*self._run)
         return propagation.may_raise
 
     def estimates(
         self, freedoms: Iterable[str] = (), rounds: bool = True, *, narrow: bool = True
     ) -> list[Estimate]:
         """`narrow=False` leaves out the perturbed runs, which only ever narrow a bound."""
-        granted, graph = frozenset(freedoms), self.graph
+        granted, (graph, values) = frozenset(freedoms), self._run
         long = rounds and len(graph.nodes) > LONG
         if (key := (granted, rounds, narrow or long)) not in self._estimates:
             plain = [] if long or not narrow else self.estimates(granted, rounds, narrow=False)
             if long or (rounds and is_too_wide(graph, plain)):
-                found = SampledPropagation(graph, granted, self.precision).run(graph, self.values)
+                found = SampledPropagation(graph, granted, self.precision).run(graph, values)
             else:
-                found = plain or Propagation(*key[:2], self.precision).run(graph, self.values)
+                found = plain or Propagation(*key[:2], self.precision).run(graph, values)
             self._estimates[key] = found
         return self._estimates[key]
 
@@ -173,7 +190,8 @@ class Expectation:
         equal_nan: bool,
     ) -> Verdict:
         inconclusive = used = 0.0
-        for position, (expected, got) in enumerate(zip(wanted, results)):
+        for position, pair in enumerate(zip(wanted, results)):
+            expected, got = map(as_parts, pair)
             differs = _differs(expected, got)
             refused = np.False_ if equal_nan else got != got
             if not (differs | refused).any():
@@ -181,11 +199,11 @@ class Expectation:
             if tolerance is None:
                 found = self._computed(position, got, differs, freedoms)
             else:
-                found = self._explicit(position, expected, got, differs, freedoms, tolerance)
+                found = self._explicit(position, pair[0], got, differs, freedoms, tolerance)
             share = np.where(differs & (found.bound > 0), found.error / found.bound, 0.0)
             wrong = found.wrong | refused
             if wrong.any():
-                return _failure(position, expected, got, found._replace(wrong=wrong))
+                return _failure(position, pair[0], pair[1], found._replace(wrong=wrong))
             used = max(used, float(np.where(share <= 1, share, 0.0).max()))
             inconclusive = max(inconclusive, float(np.mean(found.doubtful)))
         return Verdict(inconclusive=inconclusive, used=used)
@@ -193,7 +211,7 @@ class Expectation:
     def _computed(
         self, position: int, got: Array, differs: Array, freedoms: frozenset[str]
     ) -> _Comparison:
-        expected = self.reference[position]
+        expected = as_parts(self.reference[position])
         narrow = not np.all(_is_close(expected, got, by_row=True))
         estimate = self.estimates(freedoms, narrow=narrow)[position]
         found = _within_bound(estimate, got, differs)
@@ -220,8 +238,8 @@ class Expectation:
     ) -> _Comparison:
         estimate = self.estimates(freedoms, rounds=False)[position]
         tolerance *= is_float(got.dtype)
-        error = distance(_comparable(got), _comparable(expected))
-        bound = finite_size(expected.astype(F64)) * tolerance
+        error = distance(_comparable(got), _comparable(as_parts(expected)))
+        bound = magnitudes(expected) * tolerance
         wrong = differs & ((error > bound) | ((error == 0) & (not estimate.unsigned_zero)))
         forked = np.broadcast_to(estimate.spread > 0, got.shape)
         if estimate.others is not None:
@@ -235,7 +253,7 @@ class Expectation:
 
     @cached_property
     def _ideal(self) -> list[Array]:
-        return ideal_outputs(self.graph, self.values)
+        return ideal_outputs(*self._run)
 
 
 def _check_types(wanted: Sequence[Array], results: Sequence[Array]) -> Verdict | None:
@@ -328,6 +346,7 @@ def _is_on(ideal: Array, got: Array, roundings: int) -> Any:
 
 
 def _failure(position: int, expected: Array, got: Array, found: _Comparison) -> Verdict:
+    wholes, expected, got = (expected, got), as_parts(expected), as_parts(got)
     excess = np.where(found.error > 0, found.error / found.bound, 0.0)
     # Among elements with no room at all, the largest error is the clearest.
     excess = np.where(found.wrong, np.nan_to_num(excess, nan=np.inf, posinf=np.inf), -1.0)
@@ -344,8 +363,9 @@ def _failure(position: int, expected: Array, got: Array, found: _Comparison) -> 
         bound = found.bound[index]
         room = f"where the bound is {bound:.3g}" if bound else "where it must be exact"
         kind, detail = "value", f": off by {found.error[index]:.3g}, {room}"
+    at, size = index[: wholes[0].ndim], wholes[0].size
     problem = (
-        f"output {position} is wrong in {found.wrong.sum()} of {got.size} elements; "
-        f"at {list(index)} it is {y!s}, not {x!s}{detail}"
+        f"output {position} is wrong in {found.wrong.reshape(size, -1).any(1).sum()} of {size} "
+        f"elements; at {list(at)} it is {wholes[1][at]!s}, not {wholes[0][at]!s}{detail}"
     )
     return Verdict(kind, problem, float(np.mean(found.doubtful)), float(min(excess[index], 1e30)))

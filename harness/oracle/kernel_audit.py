@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir import Graph
-from opgauge.compiler.ir.types import float_info, is_float
+from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir.types import as_parts, float_info, is_complex, is_float
 from opgauge.compiler.passes import PassLike, apply_passes, as_passes
 from opgauge.compiler.runtime import Target
 from opgauge.compiler.tracer import trace
 from opgauge.compiler.tracer.dispatch import kernels
 from opgauge.harness.oracle import Expectation, Verdict
+from opgauge.harness.oracle.estimate import magnitudes
 
 # Where no bound is computed, floats may differ by this many roundings, by size in bytes.
 _ROUNDINGS = {2: 4, 4: 64, 8: 256}
@@ -22,19 +23,20 @@ _ROUNDINGS = {2: 4, 4: 64, 8: 256}
 _BOUNDED_RUNS = 2
 
 
-def far_apart(got: Any, wanted: Any, tolerance: float | None) -> Any:
+def far_apart(got: Array, wanted: Array, tolerance: float | None) -> Array:
     """By default the error may be relative to the element or, as after a sum, to a typical one."""
+    whole, got, wanted = wanted, as_parts(got), as_parts(wanted)
     with np.errstate(all="ignore"):
         right = (got == wanted) | ((got != got) & (wanted != wanted))
         if is_float(wanted.dtype) and wanted.itemsize in _ROUNDINGS:
             x, y = got.astype(np.float64), wanted.astype(np.float64)
-            scale = np.abs(y)
+            scale = magnitudes(whole)
             if tolerance is None:
                 tolerance = float(float_info(wanted.dtype).eps) * _ROUNDINGS[wanted.itemsize]
-                finite = scale[np.isfinite(scale)]
+                finite = scale[np.isfinite(y)]
                 scale = scale + (np.median(finite) if finite.size else 0)
             right |= np.isfinite(y) & (np.abs(x - y) <= tolerance * scale)
-    return ~np.asarray(right)
+    return ~(right.all(-1) if is_complex(whole.dtype) else np.asarray(right))
 
 
 def _call(function: Any, rest: tuple[Any, ...], named: dict[str, Any], *arrays: Any) -> Any:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from opgauge.compiler.ir import Array, Graph, Node, Value
+from opgauge.compiler.ir.types import as_parts
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.reference import as_results
 from opgauge.compiler.runtime.executable import Executable
@@ -114,7 +115,7 @@ def _check_kernel(number: int, kernel: CompiledKernel, arrays: Sequence[Array]) 
                 raise AssertionError(f"{who} wrote outside its output {position}")
         runs.append([x.array for x in outputs])
     for position, pair in enumerate(zip(*runs)):
-        first, second = (x.view(f"u{x.itemsize}") for x in pair)
+        first, second = (as_parts(x).view(f"u{x.real.itemsize}") for x in pair)
         if (differs := first != second).any():
             index = tuple(map(int, np.unravel_index(differs.argmax(), differs.shape)))
             untouched = first[index].tobytes() == bytes([POISONS[0]]) * first.itemsize and (

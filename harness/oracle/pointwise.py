@@ -10,7 +10,9 @@ import numpy as np
 
 from opgauge.compiler.ir import Array, Node
 from opgauge.compiler.ir.types import BOOL, F32, F64, is_float, is_integer
+from opgauge.compiler.ops import OPS
 from opgauge.harness.oracle.branches import follow_branches
+from opgauge.harness.oracle.complexes import OnePart
 from opgauge.harness.oracle.estimate import (
     WIDENING,
     Estimate,
@@ -64,6 +66,10 @@ def estimate_pointwise(
     lost = (result.spread > 0 if jumped else result.spread == np.inf) & ~np.asarray(free)
     if np.any(odd := (odd & ~np.asarray(free)) | lost):
         result = follow_branches(f, values, result, np.broadcast_to(odd, native.shape), lost)
+    if isinstance(op := OPS[node.op], OnePart):  # corners miss a peak or a pole between them
+        errors = [f.entering(i, x).hull().spread for i, x in enumerate(values)]
+        turns = op.turning([x.centre for x in values], errors, node.attrs["op"]) > 0.5
+        result = result.freed(turns).but(open=result.open)
     return result.freed(_out_of_range(f, values[0], native))
 
 

@@ -60,7 +60,7 @@ class Walk:
 
     def _visit(self, path: str, x: Any) -> Iterator[tuple[str, Any]]:
         kind = type(x).__qualname__
-        if isinstance(x, float | np.floating):
+        if isinstance(x, float | complex | np.inexact):
             self.leaves[path] = Numbers(kind, x)
         elif isinstance(x, tuple):
             self.leaves[path] = f"a {kind} of {len(x)}"

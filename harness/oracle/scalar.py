@@ -9,6 +9,7 @@ from opgauge.compiler.ir import Array, Node, Value
 from opgauge.compiler.ir.types import F32, is_float, is_half
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.numerics import Numerics
+from opgauge.harness.oracle.complexes import OnePart
 from opgauge.harness.oracle.estimate import Estimate, finite_size, limits
 from opgauge.harness.oracle.probing import probe_elementwise
 
@@ -68,6 +69,10 @@ class Scalar(NamedTuple):
             slack = APPROXIMATION * (finite_size(result) + floor)
         if numerics == "formula":  # as in 1 / (1 + exp(-x)), a step may overflow where it is tiny
             slack = slack + np.where(np.abs(result) < kind.normal, np.abs(result), 0.0)
+        if isinstance(op := OPS[self.node.op], OnePart):
+            share = APPROXIMATION if "approximate" in self.freedoms else self.units * kind.unit
+            whole = finite_size(op.size(*operands, **self.node.attrs))
+            slack = slack + np.where(finite_size(result) > 0, share * whole, 0.0)
         return slack
 
     def beyond_float64(self, operands: Sequence[Array], result: Array) -> Any:

@@ -11,12 +11,14 @@ import numpy as np
 import pytest
 
 from opgauge import Graph, NetBuilder, OpTest, check_op
+from opgauge.compiler.ir import Array
 from opgauge.suites import ops as suite
 
 INTEGERS = tuple(f"{sign}int{bits}" for sign in ("", "u") for bits in (32, 64, 8, 16))
 FLOATS = ("float32", "float64", "float16", "bfloat16")
 NUMBERS = FLOATS + INTEGERS
-EVERY = (*NUMBERS, "bool")
+EVERY = (*NUMBERS, "bool")  # but for these
+COMPLEX = ("complex64", "complex128")
 
 # A call that must be refused: the op, its operands, its attributes, and part of the message.
 # An operand is a shape, for float32, or a dtype and a shape.
@@ -90,6 +92,7 @@ def gathered(table: str) -> list[Any]:
     """The rows of `CASES` or `MISUSES` from every file of this suite."""
     names = (module.name for module in pkgutil.iter_modules(suite.__path__, f"{suite.__name__}."))
     modules = [import_module(x) for x in names if not x.endswith(("test_coverage", "test_errors"))]
+    modules.sort(key=lambda x: x.__name__.endswith("complex"))  # an op's first case is a real one
     return [row for module in modules for row in getattr(module, table, ())]
 
 
@@ -121,6 +124,9 @@ def _drawn(shape: Sequence[int] | Indices, dtype: str, ties: bool, rng: np.rando
     if isinstance(shape, Indices):
         low = 0 if shape.dtype.startswith("u") else -shape.size
         return np.asarray(rng.integers(low, max(shape.size, 1), shape.shape)).astype(shape.dtype)
+    if dtype in COMPLEX:
+        real, imag = (_drawn(shape, "float64", ties, rng) for _ in range(2))
+        return joined(real, imag, dtype)
     if ties or dtype == "bool":
         return np.asarray(rng.integers(0, 2 if dtype == "bool" else 4, shape)).astype(dtype)
     if dtype in FLOATS:
@@ -128,7 +134,15 @@ def _drawn(shape: Sequence[int] | Indices, dtype: str, ties: bool, rng: np.rando
     return np.asarray(rng.integers(0 if dtype.startswith("u") else -100, 100, shape)).astype(dtype)
 
 
+def joined(real: Any, imag: Any, dtype: str) -> Array:
+    result = np.empty(np.broadcast(real, imag).shape, dtype)
+    result.real, result.imag = real, imag
+    return result
+
+
 def _special_values(dtype: str) -> Any:
+    if dtype in COMPLEX:
+        return joined(_special_values(np.finfo(dtype).dtype.name), [-0.0, 0, 1, 0, 2, -1], dtype)
     if dtype in FLOATS:
         return [0.0, -0.0, ml_dtypes.finfo(dtype).smallest_subnormal, np.inf, -np.inf, np.nan]
     return edge_values(dtype)[[0, 1, -2, -1]]
@@ -155,6 +169,9 @@ def expand(cases: Iterable[OpCase]) -> pytest.MarkDecorator:
 def edge_values(dtype: str) -> Any:
     if dtype == "bool":
         return np.array([False, True])
+    if dtype in COMPLEX:
+        parts = edge_values(np.finfo(dtype).dtype.name)[[0, 1, 4, 5, 6, 8, 9, 10, 16, 18, 19, 20]]
+        return joined(parts[:, None], parts, dtype).ravel()
     if dtype in INTEGERS:
         info = np.iinfo(dtype)
         numbers = [info.min, info.min + 1, -7, -1, 0, 1, 2, 7, info.max - 1, info.max]

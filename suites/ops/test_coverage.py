@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 
 from opgauge import Graph, OpgaugeError, grad, parse
 from opgauge.compiler.ops import OPS, Op
-from opgauge.suites.ops.table import EVERY, FLOATS, OpCase, gathered
+from opgauge.suites.ops.table import COMPLEX, EVERY, FLOATS, OpCase, gathered
 from opgauge.suites.ops.test_errors import MISUSES, refusal
 
 pytestmark = pytest.mark.opgauge(once=True)
@@ -41,14 +42,14 @@ def test_every_op_has_cases() -> None:
 def test_every_legal_dtype_has_a_case() -> None:
     def is_legal(case: OpCase, dtype: str) -> bool:
         try:
-            return bool(built(case, dtype))
+            return bool(built(replace(case, prepare=None), dtype))
         except OpgaugeError:
             return False
 
     missing = [
         f"{name}-{dtype}"
         for name, cases in all_cases().items()
-        for dtype in set(EVERY).difference(*(case.dtypes for case in cases))
+        for dtype in {*EVERY, *COMPLEX}.difference(*(case.dtypes for case in cases))
         if cases and is_legal(cases[0], dtype)
     ]
     assert missing == []

@@ -13,6 +13,8 @@ def _near_one(x: Any) -> list[Any]:
     """Floats whose long products neither overflow nor vanish, and integers that stay odd."""
     if x.dtype.kind in "iub":
         return [x if x.dtype == bool else x | 1]
+    if x.dtype.kind == "c":
+        return [np.sign(x) + x / 16]
     return [np.copysign(1 + x.astype(float) / 16, x.astype(float))]
 
 

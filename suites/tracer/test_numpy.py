@@ -97,12 +97,11 @@ class TestNumPy(TraceTest):
         "x",
         [
             np.ma.masked_less([1.0, -2.0], 0),
-            np.array([1j, 2]),
             np.array([1, 2], object),
             np.array([1, 2], ">f8"),
             np.zeros((0, 2)),
         ],
-        ids=["masked", "complex", "object", "big-endian", "empty"],
+        ids=["masked", "object", "big-endian", "empty"],
     )
     def test_other_arrays_are_left_to_numpy(self, x: Any) -> None:
         self.assert_results(lambda x: (x * 2, x.sum()), x, graphs=0)

@@ -1,6 +1,6 @@
 """A program's tasks as LLVM functions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -62,6 +62,22 @@ def _first_and_offsets(address: Index, lane: Var) -> tuple[Index, Sequence[int] 
     return shared + found[0], [offset - found[0] for offset in found]
 
 
+def _neighbours(code: Sequence[Instruction]) -> dict[int, Store]:
+    """By position, each store that can take the one before it along, as complex parts can."""
+    found: dict[int, Store] = {}
+    last: Store | None = None
+    for position, item in enumerate(code):
+        if isinstance(item, Let):
+            last = None if last and last.buffer in item.term.leaves else last
+        elif not isinstance(item, Store) or item.combiner or item.buffer.dtype.kind != "f":
+            last = None
+        elif last and last._replace(address=last.address + 1, value=item.value) == item:
+            found[position], last = last, None
+        else:
+            last = item
+    return found
+
+
 class _TaskEmitter:
     def __init__(self, out: Function, vector_bytes: int) -> None:
         self.out = out
@@ -89,12 +105,16 @@ class _TaskEmitter:
         out.do("ret void")
         return out
 
-    def run(self, code: Iterable[Instruction]) -> None:
-        for item in code:
+    def run(self, code: Sequence[Instruction]) -> None:
+        firsts = _neighbours(code) if self.lane is not None else {}
+        for position, item in enumerate(code):
             if isinstance(item, Let):
                 self.values[item.term] = self.compute(item.term)
             elif isinstance(item, Store):
-                self.store(item)
+                if position in firsts:
+                    self.store_both(firsts[position], item)
+                elif not any(item is first for first in firsts.values()):
+                    self.store(item)
             elif item.guard is TRUE:
                 self.loop(item)
             else:
@@ -208,7 +228,24 @@ class _TaskEmitter:
         if buffer.dtype == BOOL:
             value = out.convert("zext", value, "i8")
         place, mask = self.place(buffer, store.address, mask)
-        value = out.resize(value, place.lanes)
+        self.write(store, place, out.resize(value, place.lanes), mask)
+
+    def store_both(self, first: Store, second: Store) -> None:
+        place, mask = self.place(first.buffer, first.address, self.mask(first.guard))
+        offsets = [offset + part for offset in place.offsets or () for part in range(2)]
+        if not offsets or len(set(offsets)) < len(offsets):
+            self.store(first)
+            self.store(second)
+            return
+        values = (self.value(store.value) for store in (first, second))
+        both = memory.interleaved(self.out, place.lanes, *values)
+        mask = mask and (
+            memory.interleaved(self.out, place.lanes, mask, mask) if mask.lanes else mask
+        )
+        self.write(first, place._replace(offsets=offsets), both, mask)
+
+    def write(self, store: Store, place: memory.Place, value: Reg, mask: Reg | None) -> None:
+        out = self.out
         # On some processors a store with an empty mask is very slow, if its page was never touched.
         by_data = not reads_nothing(store.guard)
         with out.when(out.any(mask)) if mask and mask.lanes and by_data else nullcontext():

@@ -70,6 +70,13 @@ def store(out: Function, place: Place, value: Reg, mask: Reg | None) -> None:
         out.call(f"{name}.{pointer.suffix}", None, value, pointer, alignment, mask)
 
 
+def interleaved(out: Function, lanes: int, a: Reg, b: Reg) -> Reg:
+    """The first `lanes` of each, in turns."""
+    a, b = (out.resize(x, lanes) if x.lanes else out.spread(x, lanes=lanes)[0] for x in (a, b))
+    picks = [lane + side * lanes for lane in range(lanes) for side in range(2)]
+    return _permuted(out, out.shuffle(a, range(2 * lanes), b), picks)
+
+
 def _shuffled(out: Function, place: Place) -> Reg | None:
     """The lanes by whole loads and a shuffle, if their pattern allows it."""
     assert place.offsets is not None

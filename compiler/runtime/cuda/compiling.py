@@ -16,6 +16,7 @@ from opgauge.compiler.runtime import cache
 from opgauge.compiler.schedule import IRSchedule, lower
 from opgauge.compiler.schedule.auto.gpu import schedule_for_gpu
 from opgauge.compiler.schedule.lowering import Layouts
+from opgauge.compiler.schedule.parts import split_complex
 from opgauge.errors import OpgaugeError
 
 Capability: TypeAlias = tuple[int, int]
@@ -56,7 +57,7 @@ def schedule(graph: Graph, layouts: Layouts | None = None) -> IRSchedule:
 
 def source(kernel: Kernel) -> str:
     """The Numba CUDA module of a scheduled kernel, for people to read."""
-    return print_module(prepare(kernel))
+    return print_module(prepare(split_complex(kernel)))
 
 
 def load(graph: Graph, layouts: Layouts, misaligned: Collection[int], cc: Capability) -> Code:
@@ -69,7 +70,7 @@ def load(graph: Graph, layouts: Layouts, misaligned: Collection[int], cc: Capabi
 
 def build(kernel: Kernel, misaligned: Collection[int] = (), cc: Capability = HOPPER) -> bytes:
     """A scheduled kernel as bytes that `decode` can read."""
-    program = prepare(kernel, misaligned)
+    program = prepare(split_complex(kernel), misaligned)
     buffers = [*program.inputs, *program.outputs, *program.temporaries]
     functions = []
     for launch in program.launches:

@@ -14,6 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from opgauge.compiler.codegen.cuda import simulated
 from opgauge.compiler.codegen.source import memory_name
 from opgauge.compiler.ir import Array, Graph, Node
+from opgauge.compiler.ir.types import as_parts
 from opgauge.compiler.loops.stmt import Kernel
 from opgauge.compiler.ops.reference import check_feeds
 from opgauge.compiler.runtime.cuda.compiling import HOPPER, Function, define
@@ -84,6 +85,7 @@ class Compiled:
 
 def _pointer(array: Array) -> simulated.Pointer:
     """All the memory that `array` spans."""
+    array = as_parts(array)
     array = array.view(memory_name(array.dtype))
     low, high = byte_bounds(array)
     forwards: Any = (*(slice(None, None, -1 if step < 0 else 1) for step in array.strides), ...)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from opgauge.compiler.ir.types import part_dtype
 from opgauge.compiler.loops.buffer import Buffer, Load
 from opgauge.compiler.loops.expr import Expr, walk
 from opgauge.compiler.loops.index import Index, Var
@@ -12,7 +13,8 @@ from opgauge.compiler.loops.stmt import Block
 # A loop shorter than this is not worth a vector of its own.
 TINY = 8
 # In additions. Everything else costs one.
-_COSTS = {"const": 0, "bitcast": 0, "test": 0, "load": 0, "div": 4, "sqrt": 4, "rem": 8, "call": 16}
+_COSTS = {"div": 4, "sqrt": 4, "rem": 8, "call": 16}
+_COSTS |= dict.fromkeys(["const", "bitcast", "test", "load", "pair", "real", "imag"], 0)
 _UNEVEN_STRIDE = 16
 
 
@@ -44,7 +46,7 @@ def total_cost(block: Block) -> int:
 
 def widest_item(blocks: Iterable[Block]) -> int:
     """The size in bytes of the widest value that the blocks compute."""
-    return max(term.dtype.itemsize for block in blocks for term in scalars(block))
+    return max(part_dtype(term.dtype).itemsize for block in blocks for term in scalars(block))
 
 
 def trips(loops: Iterable[Var]) -> int:

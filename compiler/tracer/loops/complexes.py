@@ -6,13 +6,13 @@ import platform
 from typing import Any
 
 from opgauge.compiler.ir.types import F64
-from opgauge.compiler.loops.complexes import joined, parts, product
-from opgauge.compiler.loops.expr import Expr, call, const, select
+from opgauge.compiler.loops.complexes import equal, joined, parts, product, quotient, whole_power
+from opgauge.compiler.loops.expr import Expr, call, const
 from opgauge.compiler.tracer.bytecode.decoding import VERSION
 from opgauge.compiler.tracer.loops.context import Context
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 
-_ZERO, _ONE = const(0, F64), const(1, F64)
+_ZERO = const(0, F64)
 # From then on a real operand is not first made complex, which changes the signs of zeros.
 _KEEPS_REALS = VERSION >= (3, 14)
 
@@ -26,27 +26,14 @@ def plain_product(x: Expr, y: Expr) -> Expr:
 
 def _quotient(x: Expr, y: Expr) -> Expr:
     plain_product(y, y)
-    (a, *b), (c, d) = parts(x), parts(y)
-    is_wide = abs(c) >= abs(d)
-    ratio = select(is_wide, d, c) / select(is_wide, c, d)
-    below = select(is_wide, c + d * ratio, c * ratio + d)
-    real = (
-        select(is_wide, a + b[0] * ratio, a * ratio + b[0]) if b else select(is_wide, a, a * ratio)
-    )
-    imaginary = (
-        select(is_wide, b[0] - a * ratio, b[0] * ratio - a) if b else -select(is_wide, a * ratio, a)
-    )
-    return joined(real / below, imaginary / below)
+    return quotient(x, y)
 
 
 def _power(x: Expr, y: Expr) -> Expr:
     if y.op != "const" or y.number not in range(1, 9):
         raise GraphBreak("a power of a complex number")
-    result, exponent = joined(_ONE, _ZERO), int(y.number.real)
-    for bit in range(exponent.bit_length()):
-        result = plain_product(result, x) if exponent >> bit & 1 else result
-        x = product(x, x)
-    return result
+    plain_product(x, x)
+    return whole_power(x, int(y.number.real))
 
 
 def _finite(cx: Context, x: Expr) -> Expr:
@@ -68,8 +55,7 @@ def operate(cx: Context, function: Any, *xs: Expr) -> Expr:
         xs = tuple(joined(*(*parts(x), _ZERO)[:2]) for x in xs)
     (a, *b), (c, *d) = map(parts, xs)
     if function in (operator.eq, operator.ne):
-        is_equal = a.eq(c) & b[0].eq(d[0])
-        return is_equal if function is operator.eq else ~is_equal
+        return equal(*xs) if function is operator.eq else ~equal(*xs)
     if function in (operator.add, operator.sub):
         alone = b[0] if b else d[0] if function is operator.add else -d[0]
         return joined(function(a, c), function(*b, *d) if b and d else alone)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler import ops
+from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.types import as_dtype, as_shape
 from opgauge.compiler.ops.layout import as_shaped
 from opgauge.compiler.tracer.numpy.operands import (
@@ -39,11 +40,13 @@ _K, _C, _XY, _TRUE = map(literal, ("K", "C", "xy", True))
 
 def copy_of(graph: FunctionGraph, a: Variable, order: Variable = _K, dtype: Any = None) -> Variable:
     x = array_of(graph, a)
+    value = _cast(memory.read(x), dtype)
     small = np.array(layouts.miniature(x.ghost), dtype, order=constant(graph, order))
-    value = memory.read(x)
-    same = small.dtype == value.dtype
-    value = ops.identity(value) if same else ops.cast(value, small.dtype)
     return memory.new_array(graph, value, small)
+
+
+def _cast(x: Value, dtype: Any) -> Value:
+    return ops.identity(x) if (value := memory.converted(x, dtype)) is x else value
 
 
 def astype(
@@ -65,7 +68,7 @@ def scalar_of(kind: type[np.generic], graph: FunctionGraph, x: Variable, /) -> V
         raise GraphBreak(f"a scalar of dtype {array.ghost.dtype} may not fit {dtype}")
     if array.ghost.ndim:
         return convert(graph, array, literal(dtype))
-    return memory.new_array(graph, ops.cast(memory.read(array), dtype), np.zeros((), dtype)[()])
+    return memory.new_array(graph, _cast(memory.read(array), dtype), np.zeros((), dtype)[()])
 
 
 def convert(

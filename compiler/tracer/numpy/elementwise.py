@@ -9,7 +9,7 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
-from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.types import is_complex, is_float, is_inexact
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.elementwise import as_value
 from opgauge.compiler.passes.editing import uniform
@@ -88,6 +88,12 @@ def apply(
         if isinstance(base, Value) and type(exponent) in (int, float):
             if is_float(base.dtype) and exponent in _SIMPLE_POWERS:
                 return OPS[_SIMPLE_POWERS[exponent]](base)
+            # For complex numbers only the operator does, and only on an array.
+            is_array = not getattr(variables[0], "is_scalar", True)
+            if is_complex(base.dtype) and is_array and function in OPERATORS:
+                simpler = _SIMPLE_POWERS if type(exponent) is int else {0.5: "sqrt"}
+                if exponent in simpler:
+                    return OPS[simpler[exponent]](base)
             if base.dtype.kind == "b":
                 raise GraphBreak("a power of booleans")
     for item in operands if name.startswith("logical") else ():
@@ -150,7 +156,9 @@ def call(
         return store(graph, value, out, partial(probe, graph, function, *args), mask)
     if mask is not None:
         raise GraphBreak("where= without out= leaves elements unset")
-    return memory.new_array(graph, value, _result_like(graph, function, args))
+    if type(like := _result_like(graph, function, args)) is complex:
+        raise GraphBreak("Python's complex takes a float64 for a float of its own")
+    return memory.new_array(graph, value, like)
 
 
 def _result_like(
@@ -223,8 +231,8 @@ def ufunc(
         raise GraphBreak(f"there is no op for {function.__name__}")
     if not is_none(graph, dtype):
         made = probe(graph, function, *args, dtype=dtype)
-        if not is_float(made.dtype):
-            raise GraphBreak("only a float dtype= is modelled")
+        if not is_inexact(made.dtype):
+            raise GraphBreak("only a float or complex dtype= is modelled")
         args = tuple(creation.convert(graph, item, literal(made.dtype)) for item in args)
     return call(graph, function, name, args, None if is_none(graph, out) else out, where)
 

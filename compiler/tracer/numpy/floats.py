@@ -13,9 +13,9 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir.types import F64, is_float
+from opgauge.compiler.ir.values import has_complex
 from opgauge.compiler.ops.attrs import is_scalar
 from opgauge.compiler.ops.elementwise import promotable
-from opgauge.compiler.ops.reduction import as_type
 from opgauge.compiler.tracer.numpy import elementwise
 from opgauge.compiler.tracer.numpy.operands import array_of
 from opgauge.compiler.tracer.numpy.reductions import refuse
@@ -64,7 +64,7 @@ def call(graph: FunctionGraph, function: Any, args: Sequence[Variable]) -> Varia
     ]
     if not name or any(hasattr(x, "dtype") for x in numbers):
         return _traced(graph, function, scalars)
-    if name not in _ARITHMETIC:
+    if name not in _ARITHMETIC or has_complex(numbers):
         return None
     if name == "sqrt":
         refuse(memory.read(array_of(graph, scalars[0])) < 0)
@@ -91,7 +91,7 @@ def _refuse_zero(graph: FunctionGraph, divisor: Variable) -> None:
 
 
 def _as_scalar(graph: FunctionGraph, x: ArrayVariable, dtype: np.dtype[Any]) -> ArrayVariable:
-    value = as_type(memory.read(x), dtype)
+    value = memory.converted(memory.read(x), dtype)
     return memory.new_array(graph, value, dtype.type(0))
 
 

@@ -12,9 +12,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
-from opgauge.compiler.ir.types import F64, I64, is_float
+from opgauge.compiler.ir.types import F64, I64, is_complex, is_inexact
 from opgauge.compiler.ops.layout import as_shaped
-from opgauge.compiler.tracer.numpy.reductions import REDUCTIONS, floating
+from opgauge.compiler.tracer.numpy.reductions import REDUCTIONS, floating, inexact
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.memory import converted, diagonal
 
@@ -23,6 +23,14 @@ MAX_TAPS = 16
 
 def _flat(x: Value) -> Value:
     return as_shaped(x, (x.size,))
+
+
+def _conjugate(x: Value) -> Value:
+    return x.conj() if is_complex(x.dtype) else x
+
+
+def _angle(z: Value, deg: bool = False) -> Value:
+    return ops.angle(z) * (180 / math.pi) if deg else ops.angle(z)
 
 
 def _along(x: Value, axis: int | None) -> tuple[Value, int]:
@@ -76,10 +84,17 @@ def _kron(a: Value, b: Value) -> Value:
     return as_shaped(outer * inner, tuple(m * n for m, n in zip(a.shape, b.shape)))
 
 
+def _vdot(a: Value, b: Value) -> Value:
+    """BLAS would need a copy of the conjugate."""
+    if is_complex(a.dtype) and a.size == b.size:
+        return ops.sum(_flat(a).conj() * _flat(b))
+    return ops.matmul(_flat(a), _flat(b))
+
+
 def _vecdot(x1: Value, x2: Value) -> Value:
     if x1.shape[-1] != x2.shape[-1]:
         raise GraphBreak("the vectors differ in length")
-    return ops.sum(floating(x1 * x2), -1)
+    return ops.sum(inexact(_conjugate(x1) * x2), -1)
 
 
 def _trace(a: Value) -> Value:
@@ -101,7 +116,7 @@ def _convolve(a: Value, v: Value, mode: str = "full") -> Value:
     stop = start + {"full": n + taps - 1, "same": n, "valid": n - taps + 1}[mode]
     terms = []
     for k in reversed(range(taps)):
-        term = floating(a[max(start - k, 0) : stop - k] * v[k])
+        term = inexact(a[max(start - k, 0) : stop - k] * v[k])
         before = max(k - start, 0)
         after = stop - start - before - term.size
         terms.append(ops.pad(term, [(before, after)]) if before or after else term)
@@ -150,7 +165,7 @@ def _take(a: Value, indices: Any, axis: int | None = None, *, mode: str = "raise
 
 
 def _round(a: Value, decimals: int = 0) -> Value:
-    if not is_float(a.dtype):
+    if not is_inexact(a.dtype):
         raise GraphBreak("rounding integers may return the same array")
     return ops.round(a, decimals)
 
@@ -181,9 +196,10 @@ def _several(arrays: Any) -> list[Value]:
 FORMULAS: dict[Any, Callable[..., Value]] = {
     **REDUCTIONS,
     **{getattr(np, op): partial(_scan, op) for op in ("cumsum", "cumprod")},
+    np.angle: _angle,
     np.argsort: _argsort,
     np.inner: _inner,
-    np.vdot: lambda a, b: ops.matmul(_flat(a), _flat(b)),
+    np.vdot: _vdot,
     np.vecdot: _vecdot,
     np.tensordot: _tensordot,
     np.cross: _cross,
@@ -236,8 +252,7 @@ def _xlogy(x: Value, y: Value) -> Value:
 UFUNCS: dict[str, Callable[..., Value]] = {
     **{f.__name__: partial(_scaled, f) for f in (np.deg2rad, np.rad2deg, np.radians, np.degrees)},
     "fabs": lambda x: abs(floating(x)),
-    "conjugate": lambda x: ops.identity(x),
-    "float_power": lambda x, y: converted(x, F64) ** y,
+    "float_power": lambda x, y: converted(x, np.result_type(x.dtype, F64)) ** y,
     "heaviside": _heaviside,
     "xlogy": _xlogy,
 }

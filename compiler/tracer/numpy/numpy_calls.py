@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.compiler.ir.types import is_complex
 from opgauge.compiler.tracer.numpy import creation, elementwise, floats, indexing, statistics, views
 from opgauge.compiler.tracer.numpy.formulas import FORMULAS, scipy_name
 from opgauge.compiler.tracer.numpy.operands import (
@@ -195,7 +196,10 @@ FUNCTIONS: dict[Any, Handler] = {
     np.diag: _diag,
     np.interp: _interp,
     **{getattr(np, name): partial(_property, name) for name in ("shape", "ndim", "size")},
-    **{f: partial(_of_types, f) for f in (np.isscalar, np.result_type, np.iscomplexobj)},
+    **{
+        f: partial(_of_types, f)
+        for f in (np.isscalar, np.result_type, np.iscomplexobj, np.isrealobj)
+    },
 }
 
 
@@ -217,12 +221,18 @@ def attribute(x: ArrayVariable, name: str) -> Variable | None:
         return _property(name, x.graph, x)
     if name in ("T", "mT"):
         return FUNCTIONS[np.transpose if name == "T" else np.matrix_transpose](x.graph, x)
-    if name == "real" and not x.is_scalar:
-        return x
+    if name in memory.PARTS:
+        return views.part(name, x.graph, x)
     owner = x.ghost.dtype.type if x.is_scalar else np.ndarray
     if name.startswith("_") or not callable(getattr(owner, name, None)):
         raise GraphBreak(f"the attribute {name} of an array is not modelled")
     return None
+
+
+def set_attribute(x: ArrayVariable, name: str, new: Variable) -> None:
+    if name not in memory.PARTS:
+        raise GraphBreak(f"setting the attribute {name} of an array is not modelled")
+    indexing.assign(array_of(x.graph, views.part(name, x.graph, x)), literal(...), new)
 
 
 def method(x: ArrayVariable, name: str, *args: Variable, **kwargs: Variable) -> Variable:
@@ -233,8 +243,11 @@ def method(x: ArrayVariable, name: str, *args: Variable, **kwargs: Variable) -> 
         if len(args) == 1:
             return elementwise.clip(graph, x, min=args[0], **kwargs)
         return elementwise.clip(graph, x, *args, **kwargs)
-    if name in ("conj", "conjugate") and not (args or kwargs or x.is_scalar):
-        return x
+    if name in ("conj", "conjugate") and not (args or kwargs):
+        if is_complex(x.ghost.dtype):
+            return elementwise.ufunc(np.conjugate, graph, x)
+        if not x.is_scalar:
+            return x
     if name in ("reshape", "transpose") and set(kwargs) <= {"order"}:
         packed = args if len(args) <= 1 else (TupleVariable(args),)
         return FUNCTIONS[getattr(np, name)](graph, x, *packed, **kwargs)

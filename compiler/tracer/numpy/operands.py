@@ -7,7 +7,8 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import DType, Value
-from opgauge.compiler.ir.types import as_dtype
+from opgauge.compiler.ir.types import as_dtype, is_complex
+from opgauge.compiler.ir.values import has_complex
 from opgauge.compiler.ops.attrs import is_scalar
 from opgauge.compiler.ops.layout import as_shaped
 from opgauge.compiler.tracer.state import layouts, memory
@@ -114,6 +115,8 @@ def operand(graph: FunctionGraph, variable: Variable) -> Any:
 def stored(graph: FunctionGraph, dtype: DType, new: Variable) -> Value:
     """The right side of an assignment. NumPy checks that a scalar fits, but not an array."""
     item = operand(graph, new)
+    if has_complex([getattr(item, "value", item)]) and dtype.kind not in "bc":
+        raise GraphBreak("a complex number is stored as a real one")
     if isinstance(item, DynamicVariable):
         return scalar_input(graph, item, dtype)
     is_array = isinstance(new, ArrayVariable) and new.ghost.ndim
@@ -164,6 +167,9 @@ def from_nested(
     graph: FunctionGraph, nested: Variable, dtype: Any = None, order: Any = "K"
 ) -> Variable:
     leaves = list(leaves_of(graph, nested))
+    is_real = dtype is not None and not is_complex(np.dtype(dtype))
+    if is_real and has_complex(sample(graph, leaf) for leaf in leaves):
+        raise GraphBreak("a complex number is converted to a real one")
     with np.errstate(all="raise"):
         small = np.array(sample(graph, nested), dtype, order=order)
     if all(isinstance(leaf, ConstantVariable) for leaf in leaves):

@@ -10,8 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
-from opgauge.compiler.ir.types import F32, F64, I64, is_float
+from opgauge.compiler.ir.types import F32, F64, I64, is_complex, is_float, is_inexact
 from opgauge.compiler.ops.layout import permuted
+from opgauge.compiler.ops.reduction import squared_size
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.layouts import axis_order
 from opgauge.compiler.tracer.state.memory import converted, fitted
@@ -22,6 +23,10 @@ def floating(x: Value) -> Value:
     if x.dtype not in (F32, F64):
         raise GraphBreak(f"this function is not modelled for {x.dtype}")
     return x
+
+
+def inexact(x: Value) -> Value:
+    return x if is_complex(x.dtype) else floating(x)
 
 
 def refuse(condition: Value) -> None:
@@ -134,16 +139,16 @@ def _average(
 
 
 def _norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Value:
-    x = x if is_float(x.dtype) else converted(x, F64)
+    x = x if is_inexact(x.dtype) else converted(x, F64)
     of_vectors = x.ndim == 1 or isinstance(axis, int)
     if ord is None or ord == (2 if of_vectors else "fro"):
-        return ops.sqrt(ops.sum(x * x, axis, keepdims))
+        return ops.sqrt(ops.sum(squared_size(x), axis, keepdims))
     if not of_vectors or type(ord) not in (int, float) or ord <= 0:
         raise GraphBreak("only the Frobenius norm and vector norms of positive order are modelled")
     if ord in (1, math.inf):
         return _reduce("sum" if ord == 1 else "max", abs(x), axis, keepdims=keepdims)
-    total = ops.sum(abs(floating(x)) ** ord, axis, keepdims)
-    return ops.power(total, np.reciprocal(ord, dtype=x.dtype))
+    total = ops.sum(abs(inexact(x)) ** ord, axis, keepdims)
+    return ops.power(total, np.reciprocal(ord, dtype=total.dtype))
 
 
 def _log_softmax(x: Value, axis: Any = None) -> Value:

@@ -12,13 +12,14 @@ from opgauge.compiler.ir import Value
 from opgauge.compiler.ir.types import F64, I32, I64, is_float, is_integer
 from opgauge.compiler.ops.gather import take_clamped
 from opgauge.compiler.ops.layout import as_shaped, permuted
-from opgauge.compiler.ops.reduction import as_type, reduced_shape
+from opgauge.compiler.ops.reduction import reduced_shape
 from opgauge.compiler.tracer.numpy.operands import array_of, as_array, fixed, is_none
 from opgauge.compiler.tracer.numpy.reductions import floating, refuse
 from opgauge.compiler.tracer.state import memory
 from opgauge.compiler.tracer.state.breaks import GraphBreak, Pause
 from opgauge.compiler.tracer.state.factory import constant, literal
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
+from opgauge.compiler.tracer.state.memory import converted
 from opgauge.compiler.tracer.state.variables import NONE, ArrayVariable, TupleVariable, Variable
 
 MAX_TABLE = 128
@@ -43,7 +44,7 @@ def _cov(
     def variables(x: Value, are_rows: bool) -> Value:
         if x.ndim not in (1, 2):
             raise GraphBreak("only the covariance of vectors and matrices is modelled")
-        return as_type(x[None] if x.ndim == 1 else x if are_rows else x.T, F64)
+        return converted(x[None] if x.ndim == 1 else x if are_rows else x.T, F64)
 
     rows = variables(m, rowvar)
     if y is not None:
@@ -87,7 +88,7 @@ def _require_table(table: Value) -> None:
 
 
 def interp(x: Value, xp: Value, fp: Value, left: Any = None, right: Any = None) -> Value:
-    x, xp, fp = (as_type(each, F64) for each in (x, xp, fp))
+    x, xp, fp = (converted(each, F64) for each in (x, xp, fp))
     if xp.shape != fp.shape or any(np.ndim(end) for end in (left, right)):
         raise GraphBreak("the points and values do not match")
     _require_table(xp)
@@ -103,15 +104,15 @@ def _tally(bins: Value, count: int, weights: Value | None) -> Value:
     """How many of `bins` are each number below `count`. Those that equal it are left out."""
     if weights is not None and weights.shape != bins.shape:
         raise GraphBreak("the weights do not match the data")
-    amounts = ops.full(bins.shape, 1, I64) if weights is None else as_type(weights, F64)
+    amounts = ops.full(bins.shape, 1, I64) if weights is None else converted(weights, F64)
     zeros = ops.full((count + 1,), 0, amounts.dtype)
-    return ops.scatter_clamped(zeros, amounts, as_type(bins, I64), 0, add=True)[:count]
+    return ops.scatter_clamped(zeros, amounts, converted(bins, I64), 0, add=True)[:count]
 
 
 def _bincount(x: Value, weights: Value | None = None, minlength: int = 0) -> Value:
     if not minlength or x.ndim != 1 or not np.can_cast(x.dtype, I64):
         raise GraphBreak("the length of bincount() depends on the data", ragged=True)
-    x = as_type(x, I64)
+    x = converted(x, I64)
     refuse(ops.any((x < 0) | (x >= minlength)))
     return _tally(x, operator.index(minlength), weights)
 
@@ -136,13 +137,13 @@ def histogram(
     else:
         edges = _even_edges(graph, x, operator.index(constant(graph, bins)), fixed(graph, range))
         bins = memory.new_array(graph, edges, np.zeros(1, edges.dtype))
-        found = _even_bin(edges, x := as_type(x, edges.dtype))
+        found = _even_bin(edges, x := converted(x, edges.dtype))
     count, inside = edges.size - 1, (x >= edges[0]) & (x <= edges[-1])
     found = ops.where(inside, ops.minimum(found, count - 1), count)
     totals = _tally(found, count, None if amounts is None else ops.reshape(amounts, -1))
-    totals = totals if amounts is None else as_type(totals, amounts.dtype)
+    totals = totals if amounts is None else converted(totals, amounts.dtype)
     if constant(graph, density):
-        totals = totals / as_type(edges[1:] - edges[:-1], F64) / ops.sum(totals)
+        totals = totals / converted(edges[1:] - edges[:-1], F64) / ops.sum(totals)
     return TupleVariable((memory.new_array(graph, totals, np.zeros(1, totals.dtype)), bins))
 
 
@@ -150,11 +151,11 @@ def _even_edges(graph: FunctionGraph, x: Value, count: int, ends: Any) -> Value:
     fixed_edges = np.histogram_bin_edges(np.zeros(0, x.dtype), count, ends)
     if ends is not None:
         return graph.add_constant(fixed_edges)
-    first, last = (as_type(end(x), fixed_edges.dtype) for end in (ops.min, ops.max))
+    first, last = (converted(end(x), fixed_edges.dtype) for end in (ops.min, ops.max))
     is_flat = ops.equal(first, last)
     first, last = ops.where(is_flat, first - 0.5, first), ops.where(is_flat, last + 0.5, last)
     steps = graph.create("arange", start=0, stop=count + 1)
-    edges = as_type(steps, first.dtype) * ((last - first) / count) + first
+    edges = converted(steps, first.dtype) * ((last - first) / count) + first
     edges = ops.where(steps < count, edges, last)
     refuse(~ops.all(edges[:-1] < edges[1:]))
     return edges
@@ -164,7 +165,7 @@ def _even_bin(edges: Value, x: Value) -> Value:
     """A guess that rounding may have put one off, and then the edges' own word."""
     count = edges.size - 1
     guess = ops.minimum(ops.cast((x - edges[0]) / (edges[-1] - edges[0]) * count, I32), count - 1)
-    low, high = (take_clamped(table, as_type(guess, I64), 0) for table in (edges, edges[1:]))
+    low, high = (take_clamped(table, converted(guess, I64), 0) for table in (edges, edges[1:]))
     return ops.where(x < low, guess - 1, ops.where(x >= high, guess + 1, guess))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler import ops
-from opgauge.compiler.ir.types import as_shape
+from opgauge.compiler.ir.types import as_shape, is_complex
 from opgauge.compiler.tracer.numpy import creation, indexing
 from opgauge.compiler.tracer.numpy.operands import array_of, fixed, fixed_call
 from opgauge.compiler.tracer.state import memory
@@ -92,6 +92,18 @@ def _rot90(graph: FunctionGraph, m: Variable, k: Variable = _ONE) -> Variable:
     return _permuting(np.swapaxes, graph, flipped, literal(0), _ONE) if turns % 2 else flipped
 
 
+def part(name: str, graph: FunctionGraph, val: Variable) -> Variable:
+    """The attribute `real` or `imag`."""
+    x = array_of(graph, val)
+    if x.is_scalar:
+        return memory.new_array(graph, ops.get_op(name)(memory.read(x)), x.ghost.dtype.type(0).real)
+    if is_complex(x.ghost.dtype):
+        return memory.view(x, name, ())
+    if name == "imag":
+        raise GraphBreak("the imaginary part of a real array is not modelled")
+    return x
+
+
 def _diagonal(graph: FunctionGraph, a: Variable) -> Variable:
     x = array_of(graph, a)
     if x.ghost.ndim != 2:
@@ -106,6 +118,7 @@ FUNCTIONS: dict[Any, Callable[..., Variable]] = {
     np.broadcast_to: _broadcast_to,
     np.diagonal: _diagonal,
     np.rot90: _rot90,
+    **{getattr(np, name): partial(part, name) for name in memory.PARTS},
     **{f: partial(_split, f) for f in (np.split, np.array_split)},
     **{f: partial(_reshaping, f) for f in (np.squeeze, np.expand_dims)},
     **{

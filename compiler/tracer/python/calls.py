@@ -57,7 +57,7 @@ _SHAPES: dict[object, int] = {np.zeros: 1, np.ones: 1, np.empty: 1, np.full: 1}
 _SHAPES |= {np.arange: 2, np.reshape: 2, np.broadcast_to: 2}
 # NumPy writes these in terms of what the tracer models, so their own source is traced.
 _INLINED = {"atleast_1d", "atleast_2d", "atleast_3d", "append", "dstack", "unstack"}
-_INLINED |= {"fliplr", "flipud", "hsplit", "vsplit", "dsplit", "real"}
+_INLINED |= {"fliplr", "flipud", "hsplit", "vsplit", "dsplit"}
 _INLINED |= {"diff", "polyval", "trapezoid", "gradient", "sinc", "vector_norm"}
 _INLINED |= {"put_along_axis", "_make_along_axis_idx", "rollaxis", "ix_", "matmul", "outer"}
 

@@ -189,5 +189,8 @@ def set_attribute(
 ) -> Any:
     if type(text := constant(graph, name)) is not str:
         raise TypeError("an attribute name must be a string")
-    attributes.set_attribute(graph, look(graph, owner), text, new, direct)
+    if isinstance(owner := look(graph, owner), ArrayVariable) and not owner.is_scalar:
+        numpy_calls.set_attribute(owner, text, new)
+    else:
+        attributes.set_attribute(graph, owner, text, new, direct)
     return NONE

@@ -72,7 +72,7 @@ def _wrap(value: Any, graph: FunctionGraph, tracker: Tracker) -> Variable:
         return ConstantVariable(value, tracker=tracker)
     if kind is not tuple and is_plain(value):
         # A NumPy float is mostly a result, which will be another next time.
-        varies = graph.history.changed(source, fingerprint(value)) or isinstance(value, np.floating)
+        varies = graph.history.changed(source, fingerprint(value)) or isinstance(value, np.inexact)
         if varies and not graph.policy.whole and not isinstance(value, np.dtype):
             return dynamic(graph, value, tracker)
         graph.guard_value(tracker, value)

@@ -10,7 +10,7 @@ import numpy as np
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Array, Value
-from opgauge.compiler.ir.types import BOOL
+from opgauge.compiler.ir.types import BOOL, is_complex
 from opgauge.compiler.ops.layout import as_shaped, inverse, stretched
 from opgauge.compiler.ops.reduction import as_type
 from opgauge.compiler.tracer.state import layouts, sizes
@@ -25,6 +25,7 @@ LARGE = 1 << 14
 LAZY_BYTES = 1 << 23
 # Keys in the log: the outside storages that have been used, and those that have been written.
 USED, WRITTEN = "used storages", "written storages"
+PARTS = ("real", "imag")
 
 
 def make_view(array: Any, kind: str, arg: tuple[Any, ...]) -> Any:
@@ -32,13 +33,15 @@ def make_view(array: Any, kind: str, arg: tuple[Any, ...]) -> Any:
         return array[arg]
     if kind == "diagonal":
         return array.diagonal()
+    if kind in PARTS:
+        return getattr(array, kind)
     return np.broadcast_to(array, arg) if kind == "broadcast_to" else getattr(array, kind)(arg)
 
 
 class View(NamedTuple):
     """One step from an array to a view of it."""
 
-    kind: str  # index, transpose or reshape; or, read-only, broadcast_to or diagonal
+    kind: str  # index, transpose, reshape, real or imag; or, read-only, broadcast_to or diagonal
     arg: tuple[Any, ...]
 
     def of(self, array: Any) -> Any:
@@ -52,10 +55,16 @@ class View(NamedTuple):
     def read(self, x: Value) -> Value:
         if self.kind == "diagonal":
             return diagonal(x)
+        if self.kind in PARTS:
+            return ops.get_op(self.kind)(x)
         return x[self.arg] if self.kind == "index" else ops.get_op(self.kind)(x, self.arg)
 
     def write(self, x: Value, part: Value) -> Value:
         """`x`, with `part` in place of this view of it."""
+        if self.kind in PARTS:
+            return ops.complex(
+                *((part, x.imag) if self.kind == "real" else (x.real, part)), x.dtype
+            )
         if self.kind == "transpose":
             return ops.transpose(part, inverse(self.arg))
         if self.kind == "reshape" or (part.size == x.size and not self._reverses()):
@@ -224,7 +233,9 @@ def write(x: ArrayVariable, value: Value, mask: Value | None = None) -> None:
     if version.earlier and _place(version.ghost) == _place(x.ghost):
         mask = None if mask is None or version.mask is None else mask | version.mask
         version = version.earlier
-    if x.ghost.size == storage.ghost.size and (mask is None or not _is_as_found(graph, storage)):
+    if x.ghost.nbytes == storage.ghost.nbytes and (
+        mask is None or not _is_as_found(graph, storage)
+    ):
         graph.put(storage, Version(whole, whole, (), storage.ghost))
     else:
         graph.put(storage, Version(whole, part, x.views, x.ghost, version, mask))
@@ -233,6 +244,8 @@ def write(x: ArrayVariable, value: Value, mask: Value | None = None) -> None:
 
 
 def converted(value: Value, dtype: Any) -> Value:
+    if dtype is not None and is_complex(value.dtype) and np.dtype(dtype).kind not in "bc":
+        raise GraphBreak("NumPy warns that it drops the imaginary part")
     return value if dtype is None else as_type(value, dtype)
 
 
@@ -261,7 +274,8 @@ def pending_writes(graph: FunctionGraph, storage: Storage) -> list[Version]:
     everything, parts = Version(latest.whole, latest.whole, (), storage.ghost), latest.chain[1:]
     if not _is_as_found(graph, storage):
         return [everything]
-    if len(parts) == 1 or storage.ghost.size >= LARGE or any(x.mask is not None for x in parts):
+    is_plain = all(x.mask is None and x.ghost.dtype == storage.ghost.dtype for x in parts)
+    if len(parts) == 1 or storage.ghost.size >= LARGE or not is_plain:
         return parts  # type: ignore[no-any-return]
     positions = np.arange(storage.ghost.size).reshape(storage.ghost.shape)
     covered = np.zeros(storage.ghost.shape, bool)
@@ -342,7 +356,7 @@ def require_steady(mask: ArrayVariable, target: ArrayVariable) -> None:
 
 def _place(ghost: Array) -> Any:
     """What tells apart two views of a storage: where they start, and how they step."""
-    return ghost.__array_interface__["data"][0], ghost.shape, ghost.strides
+    return ghost.__array_interface__["data"][0], ghost.shape, ghost.strides, ghost.dtype
 
 
 def _is_large(x: ArrayVariable) -> bool:
