@@ -411,6 +411,36 @@ def test_a_small_fault_shows_beside_a_quantiser_that_magnifies_rounding():
     assert "of the Div node '/d5'" in str(found.faults[0])
 
 
+def test_a_fault_shows_where_any_rounding_changes_the_output_wholly():
+    steps = "".join(f"d{i} = Div(h{i}, c)  h{i + 1} = Sin(d{i}) " for i in range(16))
+    proto = model(f"(float[64] h0) => (float[64] h16) <float c = {{0.11}}> {{ {steps} }}")
+    assert not checked(proto, divisions_to_products).faults
+    found = checked(
+        proto, lambda x: divisions_to_products(x, lambda n: 1 + 0.01 * (n.output[0] == "d2"))
+    )
+    assert "for 'd2'" in str(found.faults[0])
+
+
+def test_the_indices_that_follow_from_a_size_are_not_shaken():
+    text = """(float[N] x) => (float[N] y) <float three = {3}, float nil = {0}, float one = {1}> {
+        n = Size(x)  f = Cast<to = 1>(n)  r = Range(nil, f, one)  t = Div(r, three)  h = Sqrt(t)
+        u = Mul(h, h)  i = Cast<to = 7>(u)  g = Gather(x, i)  z = NonZero(x)  y = Neg(g) }"""
+
+    def shifted(proto):
+        node_for(proto, "t").input[1] = add_constant(proto, "more", np.float32(3.003))
+        return proto
+
+    assert checked(model(text), shifted, [np.arange(1, 400, dtype="f")]).faults
+
+
+def test_a_decoder_runs_with_an_empty_cache_and_with_one_new_token():
+    text = """(float[B,S] x, int64[B,total] mask, float[B,past_length] cache) => (float[B,?] y)
+        <float k = {3}> { c = Concat<axis = 1>(cache, x)  f = Cast<to = 1>(mask)  m = Mul(c, f)
+        z = NonZero(x)  y = Div(m, k) }"""
+    sizes = checked(model(text), divisions_to_products).verdict[1]
+    assert "S=6, total=6, past_length=0" in sizes and "S=1, total=10, past_length=9" in sizes
+
+
 def test_other_outputs_are_a_fault_in_a_large_model_too():
     def exposes(proto):
         proto.graph.output.add().CopyFrom(proto.graph.output[0])

@@ -1,6 +1,5 @@
 """`opgauge check` with no file: one pass on many happy paths, with a row for each root cause."""
 
-import sys
 from collections.abc import Mapping
 from functools import partial
 from itertools import starmap
@@ -11,6 +10,7 @@ from tabulate import tabulate
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.passes import Pass
 from opgauge.errors import UnsupportedError
+from opgauge.harness.cli.progress import Progress
 from opgauge.harness.engine.findings import Finding
 from opgauge.harness.pass_check import budget_of, survey
 
@@ -23,9 +23,9 @@ def check_corpus(
 ) -> int:
     """Prints each root cause, then their table. Returns the exit status."""
     fired, shown, unchecked = 0, list[tuple[str, Finding]](), list[str]()
-    budget, stopped = budget_of(neighbours), False
+    budget, progress, stopped = budget_of(neighbours), Progress(), False
     for number, (name, graph) in enumerate(corpus.items(), 1):
-        print(f"... model {number} of {len(corpus)}, {name}", file=sys.stderr, flush=True)
+        progress(f"model {number} of {len(corpus)}, {name}")
         known = [finding.cause for _, finding in shown]
         check = partial(survey, graph, test_passes=[tested], known=known, **options)
         try:

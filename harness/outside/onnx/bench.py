@@ -114,16 +114,21 @@ class Bench:
 
     @cached_property
     def _rounded(self) -> dict[str, str]:
-        """The values to shake. A few numbers that follow from shapes may decide other shapes."""
+        """The values to shake. Those that follow from shapes may decide shapes and indices."""
         fed = {x.name for x in self.frame.graph.input}
         for node in self.frame.graph.node:
             if node.op_type not in ("Shape", "Size") and not fed.isdisjoint(reads(node)):
                 fed.update(node.output)
-        found = {}
+        found, types, whole = {}, self.types, set[str]()
+        for node in reversed(self.frame.graph.node):
+            rounds = node.op_type == "Cast" and types[node.output[0]] not in self.noise
+            if fed.isdisjoint(node.output) and (rounds or not whole.isdisjoint(node.output)):
+                whole.update(node.input)
         for name, (kind, shape) in self._infos.items():
             node, sizes = self.makers.get(name), [n if type(n) is int else WEIGHTS for n in shape]
             exact = node.op_type in EXACT if node else name in self.weights
-            if kind in self.noise and not exact and (name in fed or math.prod(sizes) > 8):
+            is_data = name in fed or (name not in whole and math.prod(sizes) > 8)
+            if kind in self.noise and not exact and is_data:
                 found[name] = kind
         return found
 

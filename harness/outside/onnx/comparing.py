@@ -91,10 +91,12 @@ class Comparer:
 
     def _remarks(self) -> list[str]:
         outcomes = [outcome for _, outcome in self.outcomes]
-        blind = min((x.blind for x in outcomes if x.blind), default=0.0)
+        blind = sorted(x.blind for x in outcomes if x.blind) or [0.0]
         if (least := min((x.sqnr for x in outcomes), default=math.inf)) < math.inf:
             return [f"The lowest SQNR of an output was {least:.1f} dB."]
-        return [f"Rounding could hide an error of up to {blind:.0e} of an output."] * (blind > 0)
+        worst = f", and at some sizes {blind[-1]:.0e}" * (blind[-1] > 100 * blind[0])
+        text = f"Rounding could hide an error of up to {blind[0]:.0e} of an output{worst}."
+        return [text] * (blind[0] > 0)
 
     def _settings(self) -> Iterator[tuple[Sizes, str]]:
         yield from ((sizes, "") for sizes in self._sizes())

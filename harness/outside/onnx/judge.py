@@ -4,50 +4,51 @@ The oracle's bounds cost too much here, and opaque ops have none. So the origina
 each value shaken by a few roundings, and a result is wrong if it is much further off than those
 runs are. A deep model can also magnify one rounding, at a threshold or in a quantiser. So a fault
 must lead back to a value that is wrong even when all that it reads is the original's.
+
+Where shaking itself is magnified, the outputs say little, and such a value is sought all the same.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ModelProto, NodeProto
 
-from opgauge.compiler.ir import Array, TensorType
-from opgauge.compiler.ir.types import F64, float_info, is_float
+from opgauge.compiler.ir import Array
+from opgauge.compiler.ir.types import float_info, is_float
 from opgauge.compiler.ops.onnx.scopes import reads
 from opgauge.compiler.ops.onnx.session import Datum
 from opgauge.harness.oracle.estimate import distance, finite_size
 from opgauge.harness.oracle.lossy import sqnr, too_noisy
 from opgauge.harness.outside.onnx.bench import Bench
+from opgauge.harness.outside.onnx.gaps import (
+    MARGIN,
+    Gap,
+    arrays_of,
+    described,
+    form_of,
+    numbers_of,
+    size_of,
+)
 from opgauge.harness.outside.onnx.masks import MASKED
 from opgauge.harness.outside.original import Difference, Leeway
 
 # Long sums and fast kernels err by several roundings. In 16 bits, they work in 32.
 NOISE = {"double": 2.0**-50, "float": 2.0**-21, "float16": 2.0**-12, "bfloat16": 2.0**-9}
-MARGIN, MAX_RUNS = 4, 8
+MAX_RUNS = 8
+# For a value of more elements, only so many runs wait for one that crosses no threshold.
+LARGE, CALM_TRIES = 10_000, 3
 # A shaken run that strays so many times further than another has crossed a threshold.
 JUMP = 500
+# Where outputs say little, so many runs and values are looked into. An error must last for so many
+# steps. One over this share of its value would have shown, so the value has a new meaning.
+MAX_PROBES, STEPS, SLIGHT = 2, 8, 0.2
 Values = Mapping[str, Datum]
-
-
-class Gap(NamedTuple):
-    """The largest difference between two values, and the root of the mean of their squares."""
-
-    largest: float = 0.0
-    typical: float = 0.0
-
-    @classmethod
-    def of(cls, errors: Array) -> "Gap":
-        if not errors.size or not (largest := float(errors.max())) or largest == math.inf:
-            return cls(*[float(errors.max(initial=0))] * 2)
-        return cls(largest, largest * float(np.sqrt(np.mean((errors / largest) ** 2))))
-
-    def exceeds(self, noise: "Gap") -> bool:
-        return self.largest > MARGIN * noise.largest or self.typical > MARGIN * noise.typical
 
 
 class Outcome(NamedTuple):
@@ -71,6 +72,7 @@ class Judge:
     ) -> None:
         self.models, self.inputs, self.order, self.leeway = models, inputs, order, leeway
         self.runs: list[tuple[Values, Values, Values]] = []
+        self.judged = 0
         least = float(float_info(leeway.precision).eps) / 4 if leeway.precision else 0.0
         self.noise = {kind: max(size, least) for kind, size in NOISE.items()}
 
@@ -89,7 +91,7 @@ class Judge:
         """Runs the original. Gives the shapes of its outputs, their size, and if they say much."""
         self.feeds, self.expected = feeds, self.before.run(feeds, self.before.drawn)
         outputs = {name: self.expected[name] for name in self.before.outputs}
-        arrays = [x for datum in outputs.values() for x in _arrays(datum) if x.size]
+        arrays = [x for datum in outputs.values() for x in arrays_of(datum) if x.size]
         shapes = {name: x.shape for name, x in outputs.items() if isinstance(x, np.ndarray)}
         telling = not arrays or any((x == x).any() for x in arrays)
         return shapes, sum(x.size for x in arrays), telling
@@ -101,7 +103,7 @@ class Judge:
         self.runs.append((self.feeds, self.expected, self._result(self.feeds)))
 
     def _result(
-        self, feeds: Values, shown: Sequence[str] = (), given: Mapping[str, Array] = {}
+        self, feeds: Values, shown: Collection[str] = (), given: Mapping[str, Array] = {}
     ) -> Values:
         found = self.after.run({new: feeds[old] for new, old in self.inputs.items()}, shown, given)
         outputs = (found[self.after.outputs[at]] for at in self.order)
@@ -117,25 +119,30 @@ class Judge:
         if noise is None:
             return Outcome(is_conclusive=False)
         wrong = [x for x in outputs if self._is_wrong(expected[x], actual[x], noise[x])]
-        if not wrong:
-            shares = (MARGIN * noise[x].typical / _size(expected[x]) for x in outputs)
-            return Outcome(blind=max(shares))
-        cause = self._first_wrong(feeds, wrong)
+        vague = wrong or [x for x in outputs if not self._is_calm(noise[x], expected[x])]
+        self.judged += 1
+        cause = self._first_wrong(feeds, wrong) if wrong else None
+        if cause is None and vague and self.judged <= MAX_PROBES:
+            cause = self._hidden(feeds)
         if cause is None:
-            return Outcome()
-        problem = _described(expected[wrong[0]], actual[wrong[0]], noise[wrong[0]])
-        gap = self._gap(expected[wrong[0]], actual[wrong[0]]).largest
+            shares = (MARGIN * noise[x].typical / size_of(expected[x]) for x in outputs)
+            return Outcome(blind=0.0 if wrong else max(shares))
+        name = vague[0]
+        problem = described(expected[name], actual[name], noise[name] if wrong else Gap())
+        gap = self._gap(expected[name], actual[name]).largest
         closeness = (0.0, gap / 4) if gap < math.inf else (1e-3, 1e-3)
-        text = f"the output {wrong[0]!r} {problem}.\n{cause}".strip()
+        text = f"the output {name!r} {problem}.\n{cause}".strip()
         return Outcome(Difference(text, closeness=closeness, feeds=feeds))
 
     def _by_sqnr(self, runs: Sequence[tuple[Values, Values, Values]], least: float) -> Outcome:
         worst = math.inf
         for name in self.before.outputs:
-            odd = next((run for run in runs if _form(run[1][name]) != _form(run[2][name])), None)
-            wanted, got = (_numbers([run[side][name] for run in runs]) for side in (1, 2))
+            odd = next(
+                (run for run in runs if form_of(run[1][name]) != form_of(run[2][name])), None
+            )
+            wanted, got = (numbers_of([run[side][name] for run in runs]) for side in (1, 2))
             if odd:
-                problem = _described(odd[1][name], odd[2][name], Gap())
+                problem = described(odd[1][name], odd[2][name], Gap())
             elif not (problem := too_noisy(wanted, got, least)):
                 worst = min(worst, sqnr(wanted, got))
                 continue
@@ -149,22 +156,25 @@ class Judge:
 
     def _gap(self, expected: Datum, actual: Datum) -> Gap:
         """Beyond what one last rounding, or an explicit tolerance, allows."""
-        if _form(expected, loose=True) != _form(actual, loose=True):
+        if form_of(expected, loose=True) != form_of(actual, loose=True):
             return Gap(math.inf, math.inf)
-        wanted, share = _numbers(expected), self.leeway.max_relative_error
-        dtypes = [x.dtype for x in (*_arrays(expected), *_arrays(actual)) if is_float(x.dtype)]
+        wanted, share = numbers_of(expected), self.leeway.max_relative_error
+        dtypes = [x.dtype for x in (*arrays_of(expected), *arrays_of(actual)) if is_float(x.dtype)]
         if share is None:
             dtypes += [self.leeway.precision] * bool(dtypes and self.leeway.precision)
             share = max((float(float_info(x).eps) for x in dtypes), default=0.0)
         with np.errstate(all="ignore"):
-            errors = distance(_numbers(actual), wanted)
+            errors = distance(numbers_of(actual), wanted)
             if dtypes and share:
                 least = max(float(float_info(x).smallest_subnormal) for x in dtypes)
                 errors = np.maximum(errors - share * finite_size(wanted) - least, 0.0)
             return Gap.of(errors)
 
     def _is_wrong(self, expected: Datum, actual: Datum, noise: Gap) -> bool:
-        return _form(expected) != _form(actual) or self._gap(expected, actual).exceeds(noise)
+        return form_of(expected) != form_of(actual) or self._gap(expected, actual).exceeds(noise)
+
+    def _is_calm(self, noise: Gap, expected: Datum) -> bool:
+        return noise.typical < JUMP * self.noise["float"] * size_of(expected)
 
     def _noise(
         self,
@@ -172,20 +182,23 @@ class Judge:
         expected: Values,
         actual: Values,
         names: Sequence[str],
-        given: Mapping[str, Array] | None = None,
+        given: Mapping[str, Array] = {},
+        *,
+        jumps: bool = False,
     ) -> dict[str, Gap] | None:
         """How far shaken runs stray. They stop once they explain all, and give None if none ran.
 
-        A run that crossed a threshold would hide a fault. It counts only if values are `given`.
+        A run that crossed a threshold would hide a fault. It counts only with `jumps`.
         """
         gaps = {name: self._gap(expected[name], actual[name]) for name in names}
         gaps = {name: gap for name, gap in gaps.items() if 0 < gap.largest < math.inf}
         noise, runs, failures = dict.fromkeys(names, Gap()), defaultdict(list), 0
-        fixed = {name: expected[name] for name in self.before.drawn} | dict(given or {})
+        fixed = {name: expected[name] for name in self.before.drawn} | {**given}
 
         def is_settled(name: str) -> bool:
-            is_calm = noise[name].typical < JUMP * self.noise["float"] * _size(expected[name])
-            return not gaps[name].exceeds(noise[name]) and (is_calm or given is not None)
+            is_dear = len(runs[name]) >= CALM_TRIES and numbers_of(expected[name]).size > LARGE
+            will_do = jumps or is_dear or self._is_calm(noise[name], expected[name])
+            return will_do and not gaps[name].exceeds(noise[name])
 
         for _ in range(MAX_RUNS if self.leeway.max_relative_error is None else 0):
             if all(map(is_settled, gaps)):
@@ -195,64 +208,100 @@ class Judge:
             except Exception:  # the noise has changed a shape or an index
                 failures += 1
                 continue
-            for name in (x for x in gaps if _form(shaken[x]) == _form(expected[x])):
+            for name in (x for x in gaps if form_of(shaken[x]) == form_of(expected[x])):
                 with np.errstate(all="ignore"):
-                    errors = distance(_numbers(shaken[name]), _numbers(expected[name]))
+                    errors = distance(numbers_of(shaken[name]), numbers_of(expected[name]))
                 runs[name].append(Gap.of(finite_size(errors)))
                 least = min((x.typical for x in runs[name] if x.typical), default=0.0)
-                calm = (x for x in runs[name] if x.typical <= JUMP * least or given is not None)
+                calm = (x for x in runs[name] if x.typical <= JUMP * least or jumps)
                 noise[name] = Gap(*map(max, zip(*calm)))
         return None if failures == MAX_RUNS else noise
 
     @cached_property
-    def _shared(self) -> list[str]:
+    def _shared(self) -> dict[str, None]:
         """The tensors that both models make under one name, in the original's order."""
         moved = {x for x, at in zip(self.before.outputs, self.order) if x != self.after.outputs[at]}
         both = (x for x in self.before.makers if x in self.after.makers and x not in moved)
         kinds = self.before.types, self.after.types
-        return [x for x in both if all(each[x].isalnum() for each in kinds)]
+        return {x: None for x in both if all(each[x].isalnum() for each in kinds)}
 
     def _inner(self, feeds: Values) -> tuple[Values, Values]:
         shown = [*self._shared, *self.before.drawn]
         return self.before.run(feeds, shown), self._result(feeds, self._shared)
+
+    def _alone(
+        self, feeds: Values, expected: Values, actual: Values, free: Container[str] = ()
+    ) -> tuple[Values, dict[str, Array]]:
+        """What each step of the result makes of the original's values, and which those were."""
+        alike = (x for x in self._shared if form_of(expected[x], True) == form_of(actual[x], True))
+        given = {x: expected[x] for x in alike if x not in free}
+        with np.errstate(over="ignore"):
+            retyped = {x: y.astype(actual[x].dtype) for x, y in given.items()}
+        return self._result(feeds, self._shared, retyped), given
+
+    def _hidden(self, feeds: Values) -> str | None:
+        """Where a slight error starts that the steps after it do not take back."""
+        with suppress(Exception):  # the runtime refuses a variant
+            expected, actual = self._inner(feeds)
+            alone, given = self._alone(feeds, expected, actual)
+            local = self._noise(feeds, expected, alone, [*given], given, jumps=True) or {}
+            gaps = {x: self._gap(expected[x], alone[x]) for x in local}
+            wrong = (x for x, gap in gaps.items() if gap.exceeds(local[x]))
+            slight = (x for x in wrong if gaps[x].typical < SLIGHT * size_of(expected[x]))
+            for name in islice(slight, MAX_PROBES):
+                zone, edge = self._after(name)
+                later, rest = self._alone(feeds, expected, actual, zone)
+                noise = self._noise(feeds, expected, later, edge, rest) or {}
+                if any(self._gap(expected[x], later[x]).exceeds(noise[x]) for x in noise):
+                    return self._blame(
+                        name, described(expected[name], alone[name], local[name], loose=True)
+                    )
+        return None
+
+    def _after(self, name: str) -> tuple[set[str], list[str]]:
+        """The shared values up to `STEPS` after one, and those of them that others depend on."""
+        depths, edge = {name: 0}, {*self.before.outputs}
+        for each in self._shared:
+            sources = self._region(each)[1] & depths.keys()
+            if sources and (depth := 1 + min(depths[x] for x in sources)) <= STEPS:
+                depths[each] = depth
+            else:
+                edge |= sources
+        return {*depths}, [x for x in depths if x in edge]
 
     def _first_wrong(self, feeds: Values, wrong: Sequence[str]) -> str | None:
         """Where the fault starts, or None if each step is right and only rounding has grown."""
         try:
             expected, actual = self._inner(feeds)
             names = list(dict.fromkeys((*self._shared, *self.before.outputs)))
-            alike = (x for x in self._shared if _form(expected[x], True) == _form(actual[x], True))
-            given = {x: expected[x] for x in alike}
-            with np.errstate(over="ignore"):
-                retyped = {x: y.astype(actual[x].dtype) for x, y in given.items()}
-            alone = self._result(feeds, self._shared, retyped)
+            alone, given = self._alone(feeds, expected, actual)
             masks = (x for x in given if x not in wrong and is_float(given[x].dtype))
             actual = {**actual, **{x: _unmasked(expected[x], actual[x]) for x in masks}}
             free = self._noise(feeds, expected, actual, names)
-            local = self._noise(feeds, expected, alone, names, given)
+            local = self._noise(feeds, expected, alone, names, given, jumps=True)
         except Exception:  # the outputs are wrong all the same
             return ""
         if free is None or local is None:
             return ""
 
         def strays(values: Values, noise: Mapping[str, Gap], name: str) -> bool:
-            retyped = name in wrong and _form(expected[name]) != _form(values[name])
+            retyped = name in wrong and form_of(expected[name]) != form_of(values[name])
             return retyped or self._gap(expected[name], values[name]).exceeds(noise[name])
 
         chain = self._chain(wrong, partial(strays, actual, free))
         name = next((x for x in names if x in chain and strays(alone, local, x)), None)
         if name is None:
             return None
-        return self._blame(name, _described(expected[name], alone[name], local[name], loose=True))
+        return self._blame(name, described(expected[name], alone[name], local[name], loose=True))
 
     def _first_noisy(self, feeds: Values, output: str, least: float) -> str:
         with suppress(Exception):
             expected, actual = self._inner(feeds)
 
             def problem(name: str) -> str:
-                if _form(expected[name], True) != _form(actual[name], True):
-                    return _described(expected[name], actual[name], Gap())
-                return too_noisy(_numbers(expected[name]), _numbers(actual[name]), least)
+                if form_of(expected[name], True) != form_of(actual[name], True):
+                    return described(expected[name], actual[name], Gap())
+                return too_noisy(numbers_of(expected[name]), numbers_of(actual[name]), least)
 
             chain = self._chain([output], problem)
             name = next((x for x in self._shared if x in chain), output)
@@ -273,11 +322,11 @@ class Judge:
         """The result's nodes for one value, back to the shared values that they read."""
         if name in self.before.outputs:
             name = self.after.outputs[self.order[self.before.outputs.index(name)]]
-        made, sources, shared = {name: None}, set[str](), {*self._shared}
+        made, sources = {name: None}, set[str]()
         pending = [name]
         for each in pending:
             for source in reads(self.after.makers[each]) if each in self.after.makers else ():
-                if source in shared:
+                if source in self._shared:
                     sources.add(source)
                 elif source not in made:
                     made[source] = None
@@ -304,55 +353,3 @@ def _unmasked(expected: Array, actual: Array) -> Array:
 def _called(node: NodeProto) -> str:
     name = f" {node.name!r}" if node.name else f" for {node.output[0]!r}"
     return f"the {node.op_type} node{name}"
-
-
-def _arrays(datum: Datum) -> Iterator[Array]:
-    if isinstance(datum, list):
-        for item in datum:
-            yield from _arrays(item)
-    elif isinstance(datum, dict):
-        yield np.array([item for _, item in sorted(datum.items())], np.float32)
-    elif datum is not None:
-        yield np.asarray(datum)
-
-
-def _form(datum: Datum, loose: bool = False) -> object:
-    """What must be equal before numbers are compared. With `loose`, one float is like another."""
-    if isinstance(datum, list):
-        return [_form(item, loose) for item in datum]
-    if not isinstance(datum, np.ndarray):
-        return sorted(datum) if isinstance(datum, dict) else datum
-    if datum.dtype == object:
-        return datum.shape, datum.ravel().tolist()
-    return "float" if loose and is_float(datum.dtype) else datum.dtype.name, datum.shape
-
-
-def _numbers(datum: Datum) -> Array:
-    arrays = [x.ravel() for x in _arrays(datum) if x.dtype != object]
-    wide = [x if x.dtype.kind in "iu" else x.astype(F64) for x in arrays]
-    return np.concatenate(wide or [np.zeros(0)])
-
-
-def _size(datum: Datum) -> float:
-    """Of a typical element. Integers have no share that could be overlooked."""
-    sizes = finite_size(_numbers(datum))
-    return float(sizes.mean()) or math.inf if sizes.size and sizes.dtype == F64 else math.inf
-
-
-def _described(expected: Datum, actual: Datum, noise: Gap, *, loose: bool = False) -> str:
-    if _form(expected, loose) != _form(actual, loose):
-        return f"is {_shown(actual)}, not {_shown(expected)}"
-    wanted, got = _numbers(expected), _numbers(actual)
-    with np.errstate(all="ignore"):
-        errors = distance(got, wanted)
-    worst, shape = errors.argmax(), (expected if isinstance(expected, np.ndarray) else errors).shape
-    index = list(map(int, np.unravel_index(worst, shape)))
-    room = f", where rounding explains {MARGIN * noise.largest:.2g}" if noise.largest else ""
-    element = f"at {index} it is {got[worst]:.8g}, not {wanted[worst]:.8g}"
-    return f"is off by {errors[worst]:.3g}{room}: {element}"
-
-
-def _shown(datum: Datum) -> str:
-    if isinstance(datum, np.ndarray) and datum.dtype != object:
-        return str(TensorType(datum.dtype, datum.shape))
-    return repr(datum)[:200]
