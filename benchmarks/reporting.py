@@ -5,8 +5,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+from tabulate import tabulate
 
 from opgauge.reports.records import Shard
 from opgauge.reports.storage import dump_results
@@ -41,51 +45,53 @@ print(sum(spent))
 """
 
 
-def time_report(folder: Path, label: str, failing: int) -> None:
+def timed(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def time_report(folder: Path, failing: int, *words: str) -> str:
     whole = many(RECORDS, failing=failing)
     for n in range(SHARDS):
         part = replace(whole, records=whole.records[n::SHARDS], shard=Shard(n + 1, SHARDS, ""))
         (folder / f"{n}.json").write_text(dump_results(part))
-    (folder / "baseline.json").write_text(dump_results(many(RECORDS, failing=60)))
     command = [sys.executable, "-m", "opgauge", "report", *(f"{n}.json" for n in range(SHARDS))]
-    for words in ([], ["--baseline", "baseline.json"]):
-        start = time.perf_counter()
+
+    def report() -> None:
         done = subprocess.run([*command, *words], cwd=folder, capture_output=True, text=True)
         assert done.returncode == 1 and not done.stderr, done.stderr
-        against = ", against a baseline" * bool(words)
-        print(f"merge and render, {label}{against}: {time.perf_counter() - start:.1f} s")
+
+    return f"{timed(report):.1f} s"
 
 
-def time_page(path: Path) -> None:
+def time_page(path: Path) -> Iterator[tuple[str, str]]:
     with browser() as page:
-        start = time.perf_counter()
-        page.open(path)
-        page.evaluate("0")
-        size = path.stat().st_size / 1e6
-        print(f"open the page ({size:.1f} MB): {time.perf_counter() - start:.2f} s")
-        for view in VIEWS:
-            start = time.perf_counter()
-            page.evaluate(f"location.hash = '{view}'")
-            print(f"show #{view}: {time.perf_counter() - start:.2f} s")
+        opening = timed(lambda: (page.open(path), page.evaluate("0")))
+        yield f"Open that page ({path.stat().st_size / 1e6:.0f} MB)", f"{opening:.1f} s"
+        most = max(timed(partial(page.evaluate, f"location.hash = '{view}'")) for view in VIEWS)
+        yield "Change its view, at most", f"{most:.2f} s"
 
 
-def time_plugin(folder: Path) -> None:
+def time_plugin(folder: Path) -> str:
     (folder / "test_it.py").write_text("".join(f"def test_{n}(): pass\n" for n in range(100)))
     command = [sys.executable, "-c", PLUGIN_COST]
     runs = [subprocess.check_output(command, cwd=folder, text=True) for _ in range(5)]
-    seconds = statistics.median(float(output.split()[-1]) for output in runs)
-    print(f"the plugin, in a run of 100 other tests: {seconds * 1000:.1f} ms")
+    return f"{statistics.median(float(output.split()[-1]) for output in runs) * 1000:.1f} ms"
+
+
+def rows(folder: Path) -> Iterator[tuple[str, str]]:
+    yield "Merge and render, 1% failing", time_report(folder, 50)
+    (folder / "baseline.json").write_text(dump_results(many(RECORDS, failing=60)))
+    yield "Half failing, against a baseline", time_report(folder, 1, "--baseline", "baseline.json")
+    if CHROMIUM:
+        yield from time_page(folder / "opgauge-report/report.html")
+    yield "The plugin, in a run of 100 other tests", time_plugin(folder)
 
 
 def main() -> None:
-    print(f"{RECORDS:,} records in {SHARDS} shards")
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        time_report(folder, "1% failing", 50)
-        time_report(folder, "half failing", 1)
-        if CHROMIUM:
-            time_page(folder / "opgauge-report/report.html")
-        time_plugin(folder)
+        print(tabulate(rows(Path(name)), ["Measure", "Time"], "github"))
 
 
 if __name__ == "__main__":

@@ -53,7 +53,7 @@ def main():
     rows = []
     for layer in (chain, network, redundant):
         tiny = seconds(layer, 10, repeats=200)
-        times = [seconds(layer, ops, repeats=3) for ops in SIZES]
+        times = [seconds(layer, ops, repeats=3 if ops < SIZES[-1] else 1) for ops in SIZES]
         growth = [larger / smaller for smaller, larger in pairwise(times)]
         rows.append([layer.__name__, tiny * 1e3, *times, *growth])
     headers = ["graph", "10 ops (ms)", *(f"{ops:,} ops (s)" for ops in SIZES)]

@@ -105,27 +105,35 @@ def median_ms(*probed):
     return f"{statistics.median(probe(*probed) for _ in range(3)) * 1e3:.0f} ms"
 
 
-def main(cache):
+def rows(cache):
     from benchmarks.workloads import WORKLOADS
 
-    has_jax = importlib.util.find_spec("jax")
+    def jax(*probed):
+        return median_ms(*probed) if importlib.util.find_spec("jax") else ""
+
     for name in FIRST_RESULT:
-        for peer in ["opgauge", "xla"] if has_jax else ["opgauge"]:
-            print(f"{name}, first result, {peer}:", median_ms(os.devnull, first_result, peer, name))
+        ours = median_ms(os.devnull, first_result, "opgauge", name)
+        yield f"First {name}, with no cache", ours, jax(os.devnull, first_result, "xla", name)
     for function in (each_first_call, import_and_call):
         probe(cache, function)
     runs = [probe(cache, each_first_call) for _ in range(3)]
     first, *loads = (statistics.median(times) * 1e3 for times in zip(*runs))
-    median, most = statistics.median(loads), max(loads)
-    print(f"from the disk cache: median {median:.1f} ms, most {most:.1f} ms")
-    print(f"the first from it, which also starts LLVM and the threads: {first:.1f} ms")
-    print("import and a cached call:", median_ms(cache, import_and_call))
-    if has_jax:
-        print("import jax:", median_ms(cache, import_jax))
-    for each in WORKLOADS:
-        if each.group != "matmul" and sum(x.nbytes for x in each.draw()) > 8e6:
-            print(f"{each.name}, peak memory: {probe(cache, peak_over_data, each.name):.2f}×")
-    print("MiB after each 2,500 distinct kernels:", probe(cache, many_kernels))
+    spread = f"{statistics.median(loads):.1f} ms, at most {max(loads):.1f}"
+    yield "Loading a function from the disk cache", spread, ""
+    yield "The same for a process's first function", f"{first:.1f} ms", ""
+    imports = median_ms(cache, import_and_call), jax(cache, import_jax)
+    yield "Import, for opgauge with a cached call", *imports
+    large = [x for x in WORKLOADS if x.group != "matmul" and sum(a.nbytes for a in x.draw()) > 8e6]
+    peak = max(probe(cache, peak_over_data, each.name) for each in large)
+    yield "Peak memory over inputs and outputs", f"at most {peak:.2f}×", ""
+    _, early, *_, late = probe(cache, many_kernels)
+    yield "Memory after 2,500 and 10,000 kernels", f"{early} and {late} MiB", ""
+
+
+def main(cache):
+    from tabulate import tabulate
+
+    print(tabulate(rows(cache), ["Measure", "opgauge", "JAX"], "github"))
 
 
 if __name__ == "__main__":
