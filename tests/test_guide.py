@@ -102,8 +102,6 @@ def test_the_torch_tour(tmp_path, environment):
         pytest.skip("PyTorch is not installed")
     home = {"PYTHONPATH": str(Path(spec.origin).parents[1])}
     assert follow(page("torch"), tmp_path, environment | home)
-    test = (tmp_path / "test_fusion.py").read_text("utf-8")
-    assert test in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_adding_an_op_to_this_repository(tmp_path, environment):

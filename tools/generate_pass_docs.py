@@ -1,5 +1,6 @@
 """Writes docs/passes.md from the registered passes."""
 
+from collections import defaultdict
 from pathlib import Path
 
 from opgauge import DEFAULT_PASSES
@@ -20,54 +21,29 @@ run = compile(graph, passes=["FastMath", *DEFAULT_PASSES])
 Passes run in the order written. `compile` runs the default pipeline unless it is given `passes`,
 and an empty list means none. To write your own, see [rules.md](rules.md).
 
-## The default pipeline
-
-{pipeline}
-
-On a processor with fused multiply-add, `cpu` runs `LargeCallsPass` in place of
-`TransToCustomCallPass`. In a graph with at most 12 matmuls, those with up to 2,048 terms and 2²⁹
-multiplications to a matrix then become [kernels](scheduling.md#what-the-automatic-scheduler-does).
-
-None of these takes a freedom, so results keep their bits, up to what NumPy itself leaves open.
-Each takes time in proportion to the number of ops, and none recurses on the depth of the graph.
-`python -m benchmarks.scaling` times the pipeline on three kinds of graph. On
-[the benchmark machine](performance.md), 10 ops take at most 0.7 ms and 10,000 at most 0.5 s.
-Ten times the ops takes 10.1 to 10.4 times as long up to 10,000, and 10.9 to 12.0 times beyond.
+The default pipeline is {pipeline}.
+It takes linear time. On a processor with fused multiply-add, `cpu` runs `LargeCallsPass` in place
+of `TransToCustomCallPass`: in a graph with at most 12 matmuls, those with up to 2,048 terms and 2²⁹
+multiplications then become our own kernels.
 
 ## All passes
 
-A pass with no freedom is exact for every value, including NaN, infinities, -0.0 and integers
-that wrap. The order of the sum inside a matmul is the target's, and may change with its operands.
+A pass with no [freedom](tolerance.md#freedoms) is exact for every value, NaN and -0.0 included.
+Only the order of the sum inside a matmul is left to the target.
 
 {passes}
 
-| Freedom | What the pass may assume or do |
-|---|---|
-| `reassociate` | Regroup sums and products, which moves roundings and overflows |
-| `contract` | Skip the rounding between a multiply and an add |
-| `approximate` | Use a formula that is a few roundings off |
-| `finite` | No value is NaN or infinite |
-| `signed_zeros` | The sign of a zero does not matter |
-| `subnormals` | Flush subnormal numbers to zero |
-
 ## Coming from CINN
 
-CINN's program passes and graph passes are one kind here, under the same names, except for these:
+The passes have CINN's names, and `suites/passes/test_cinn.py` says where their op counts differ.
+These two are not needed:
 
 {not_needed}
 
-`suites/passes/test_cinn.py` holds the programs on which CINN tests its passes. The op counts are
-the same, apart from these:
-
-- `CastCollapsing` keeps a cast that rounds, truncates or wraps: `float32(float16(x))` is not `x`.
-- `CommonSubexpressionEliminationPass` turns the second of two equal outputs into an `identity`.
-- `RemoveIdentity` keeps no `identity` to carry an output's name, because outputs go by position.
-- `pass_diff` counts only ops, and `kernels` counts fused groups. A kernel may hold several loop
-  nests, so a reduction does not end one.
-
 ## Rules
 
-These are the names that a failure report blames.
+A failure report blames one of these.
+Each has a docstring, in its module of `opgauge.compiler.passes`.
 
 {rules}
 """
@@ -86,33 +62,25 @@ def summary(text):
     return " ".join(text.split("\n\n")[0].split())
 
 
-def contract(item):
-    parts = {"requires": item.requires, "provides": item.provides}
-    return "; ".join(f"{verb} {code(names)}" for verb, names in parts.items() if names)
+def described(item):
+    parts = {"Takes": sorted(item.freedoms), "Requires": item.requires, "Provides": item.provides}
+    text = summary(item.description)
+    unsaid = {verb: [x for x in names if f"`{x}`" not in text] for verb, names in parts.items()}
+    return " ".join([text, *(f"{verb} {code(names)}." for verb, names in unsaid.items() if names)])
 
 
 def render(registry):
     passes = sorted(registry.values(), key=lambda item: item.name)
-    rules = {rule.name: rule for item in passes for rule in item.rules}
-    owners = {name: [p.name for p in passes if name in (r.name for r in p.rules)] for name in rules}
+    modules = defaultdict(set)
+    for rule in (rule for item in passes for rule in item.rules):
+        modules[rule.function.__module__.rpartition(".")[2]].add(rule.name)
     return TEMPLATE.format(
-        pipeline="\n".join(f"{i}. `{name}`" for i, name in enumerate(DEFAULT_PASSES, 1)),
-        passes=table(
-            ["Pass", "What it does", "Freedoms", "Graph attributes"],
-            [
-                [code([p.name]), summary(p.description), code(sorted(p.freedoms)), contract(p)]
-                for p in passes
-            ],
-        ),
-        not_needed=table(
-            ["Pass", "What does its job"], [[code([name]), why] for name, why in NOT_NEEDED.items()]
-        ),
+        pipeline=code(DEFAULT_PASSES),
+        passes=table(["Pass", "What it does"], [[code([p.name]), described(p)] for p in passes]),
+        not_needed="\n".join(f"- `{name}`: {why}" for name, why in NOT_NEEDED.items()),
         rules=table(
-            ["Rule", "What it rewrites", "Passes"],
-            [
-                [code([name]), summary(rule.function.__doc__), code(owners[name])]
-                for name, rule in rules.items()
-            ],
+            ["Module", "Rules"],
+            [[code([name]), code(sorted(rules))] for name, rules in sorted(modules.items())],
         ),
     )
 

@@ -1,4 +1,8 @@
-"""IREE: its LLVM CPU back end as a target, and its StableHLO passes."""
+"""IREE: its LLVM CPU back end as a target, and its StableHLO passes.
+
+Its freedoms come from its `--help`, which lists reassociated reductions, fused multiply-adds and
+approximated functions. Its runtime flushes subnormals.
+"""
 
 from importlib.metadata import version
 from typing import Any

@@ -1,4 +1,9 @@
-"""ONNX Runtime as a target, and its graph optimiser as an ONNX pass."""
+"""ONNX Runtime as a target, and its graph optimiser as an ONNX pass.
+
+Its documented optimisations fold constants into convolutions, fuse products with sums, remove nodes
+that do nothing, and put kernels of its own in the place of spelled-out functions. Hence its
+freedoms: https://onnxruntime.ai/docs/performance/model-optimizations/graph-optimizations.html
+"""
 
 import tempfile
 from collections.abc import Sequence

@@ -1,4 +1,8 @@
-"""OpenVINO: its CPU plugin as a target, and its common transformations."""
+"""OpenVINO: its CPU plugin as a target, and its common transformations.
+
+Its docs give no bounds. It fuses and removes ops as ONNX Runtime does, and so has the same
+freedoms. Flushing subnormals is an option, which is turned off here.
+"""
 
 import sys
 from typing import Any

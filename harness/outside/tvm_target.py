@@ -1,4 +1,7 @@
-"""Apache TVM: Relax as a target, and its graph passes."""
+"""Apache TVM: Relax as a target, and its graph passes.
+
+It has no freedom, because its fast math is a pass that one must ask for.
+"""
 
 from functools import partial
 from typing import Any

@@ -1,4 +1,9 @@
-"""XLA's CPU compiler as a target, through JAX."""
+"""XLA's CPU compiler as a target, through JAX.
+
+Its freedoms are documented. `jit` may rearrange or drop floating-point operations
+(https://docs.jax.dev/en/latest/faq.html), functions are several ULPs off, and subnormals are
+flushed (https://docs.jax.dev/en/latest/accuracy.html).
+"""
 
 from collections.abc import Callable
 from functools import partial

@@ -1,4 +1,7 @@
-"""PyTorch as two targets: its eager kernels, and Inductor."""
+"""PyTorch as two targets: its eager kernels, and Inductor.
+
+PyTorch promises no order of summation, and Inductor vectorises its math functions anew.
+"""
 
 from collections.abc import Callable
 from functools import partial
