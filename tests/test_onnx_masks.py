@@ -1,4 +1,4 @@
-"""Masks with holes or left padding, and searches that their user stops."""
+"""Masks with holes or left padding, searches that their user stops, and models too large."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ pytest.importorskip("onnxruntime")
 import onnx
 
 from opgauge import onnx_pass
+from opgauge.harness.cli import main
 from opgauge.harness.engine.surveys import Voice
 from opgauge.harness.pass_check import survey
 from tests.test_onnx_originals import (
@@ -100,3 +101,15 @@ def test_a_stopped_search_keeps_what_it_has_found(step):
     options = {"neighbours": 30, "reproducers": False, "voice": Voice(progress)}
     found = survey(encoder(), test_passes=[onnx_pass(careless)], **options)
     assert found.was_stopped and found.faults and "came out right" in found.verdict[0]
+
+
+def test_a_model_over_two_gigabytes_is_refused_before_its_data_is_read(tmp_path, capsys):
+    proto = model("(int64[3] x) => (float[3] y) { y = Gather(w, x) }")
+    table = proto.graph.initializer.add(name="w", data_type=1, dims=[2**29], data_location=1)
+    table.external_data.add(key="location", value="w.bin")
+    onnx.save(proto, tmp_path / "m.onnx")
+    assert (
+        main(["check", str(tmp_path / "m.onnx"), "--pass", "onnx.shape_inference:infer_shapes"])
+        == 2
+    )
+    assert "limit of 2 GB" in capsys.readouterr().err

@@ -315,6 +315,7 @@ def test_own_data_and_bad_options(tmp_path, capsys):
         (lambda: ["--inputs", str(tmp_path / "m.onnx")], "not a .npz"),
         (lambda: ["--dims", "T=3"], "symbolic size 'T'"),
         (lambda: ["--dims", "S"], "NAME=SIZE"),
+        (lambda: ["--dims", "S=0"], "nothing was compared"),
         (lambda: ["--precision", "int8"], "takes min_sqnr"),
         (lambda: ["--precision", "float16", "--min-sqnr", "9"], "only one of"),
     ]:

@@ -5,18 +5,18 @@ An op with no rule here, or whose rule returns None, is decomposed.
 
 import math
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from opgauge.compiler import ops
-from opgauge.compiler.ir import Graph, Node, Value
+from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ir.types import BOOL, F64, I32, I64, U8, DType, is_float, is_half, is_integer
+from opgauge.compiler.ir.values import Operand
 from opgauge.compiler.ops import OPS, get_op
 from opgauge.compiler.ops.elementwise import Elementwise, literal_as
-from opgauge.compiler.ops.onnx.definition import PREFIX, check_computed
+from opgauge.compiler.ops.onnx.definition import PREFIX, Ints, check_computed
 from opgauge.compiler.ops.onnx.elementwise import BINARY, UNARY
 from opgauge.compiler.ops.reference import evaluate_node
 from opgauge.compiler.ops.windows import window_count, windows
@@ -24,7 +24,7 @@ from opgauge.compiler.patterns import rewrite
 from opgauge.compiler.patterns.rewriter import Replacement
 from opgauge.errors import UnsupportedError
 
-Rule = Callable[..., Any]
+Rule = Callable[..., Value | None]
 
 
 def translate(graph: Graph) -> Graph:
@@ -36,7 +36,7 @@ def _translate(node: Node, uses: Counter[Value]) -> Replacement | None:
     if node.op == "constant" or node.op.startswith(PREFIX):
         return None
     op, operands = OPS[node.op], list(node.inputs)
-    result: Any = None
+    result: Value | Sequence[Value] | None = None
     if not node.inputs and node.op != "full":
         check_computed(node.output.size)
         result = [ops.constant(array) for array in evaluate_node(node, ())]
@@ -54,20 +54,19 @@ def _translate(node: Node, uses: Counter[Value]) -> Replacement | None:
     return Replacement("to_onnx", [_cast(x, own.dtype) for x, own in zip(values, node.outputs)])
 
 
-def _call(op_type: str, *operands: Any, **attrs: Any) -> Any:
-    op = get_op(PREFIX + op_type)
-    return op.result(op.apply(operands, attrs))
+def _call(op_type: str, *operands: Value | Array, **attrs: object) -> Value:
+    return get_op(PREFIX + op_type).apply(operands, attrs).output
 
 
 def _cast(x: Value, dtype: DType) -> Value:
     return x if x.dtype == dtype else _call("Cast", x, to=dtype)
 
 
-def _operand(x: Any, dtype: DType) -> Value:
+def _operand(x: Operand, dtype: DType) -> Value:
     return _cast(x, dtype) if isinstance(x, Value) else ops.constant(literal_as(x, dtype))
 
 
-def _ints(items: Any) -> Any:
+def _ints(items: Sequence[int] | int) -> Array:
     return np.array(items, I64)
 
 
@@ -79,14 +78,14 @@ def _numeric(x: Value) -> Value:
 def _direct(op_type: str, *operands: Value) -> Value | None:
     if len({x.dtype for x in operands}) > 1:
         return None
-    return _call(op_type, *map(_numeric, operands))  # type: ignore[no-any-return]
+    return _call(op_type, *map(_numeric, operands))
 
 
-def _logical(op_type: str, *operands: Value) -> Any:
+def _logical(op_type: str, *operands: Value) -> Value:
     return _call(op_type, *(_cast(x, BOOL) for x in operands))
 
 
-def _bitwise(op_type: str, *operands: Value) -> Any:
+def _bitwise(op_type: str, *operands: Value) -> Value:
     return _call(op_type if operands[0].dtype == BOOL else f"Bitwise{op_type}", *operands)
 
 
@@ -108,7 +107,7 @@ def _keeping_nan(result: Value, is_nan: Value) -> Value:
     return ops.where(is_nan, result.dtype.type(np.nan), result)
 
 
-def _modulo(x: Value, y: Value, fmod: bool) -> Any:
+def _modulo(x: Value, y: Value, fmod: bool) -> Value:
     """In ONNX an integer divisor of 0 is undefined, and -1 can overflow. Both leave what 1 does."""
     divisor = y if is_float(y.dtype) else ops.where(ops.equal(y, 0) | ops.equal(y, -1), 1, y)
     return _call("Mod", x, divisor, fmod=fmod)
@@ -130,12 +129,12 @@ def _shift(direction: str, x: Value, y: Value) -> Value | None:
     return ops.where(fits, _call("BitShift", x, ops.where(fits, y, 0), direction=direction), 0)
 
 
-def _power(x: Value, y: Value) -> Any:
+def _power(x: Value, y: Value) -> Value | None:
     # ONNX does not say that a power of integers wraps around.
     return _call("Pow", x, y) if is_float(x.dtype) else None
 
 
-def _where(condition: Value, x: Value, y: Value) -> Any:
+def _where(condition: Value, x: Value, y: Value) -> Value:
     return _call("Where", condition, _numeric(x), _numeric(y))
 
 
@@ -185,17 +184,19 @@ ELEMENTWISE: dict[str, Rule] = {
 }
 
 
-def _reshape(out: Value, x: Value, **attrs: Any) -> Any:
+def _reshape(out: Value, x: Value, **attrs: object) -> Value:
     return _call("Reshape", x, _ints(out.shape), allowzero=(0 in out.shape) or None)
 
 
-def _slice(out: Value, x: Value, *, starts: Any, stops: Any, steps: Any) -> Any:
+def _slice(
+    out: Value, x: Value, *, starts: Ints, stops: Sequence[int | None], steps: Ints
+) -> Value:
     ends = [np.iinfo(I64).min if stop is None else stop for stop in stops]
     bounds = (starts, ends, range(x.ndim), steps)
     return _call("Slice", x, *map(_ints, bounds)) if x.ndim else x
 
 
-def _slice_assign(out: Value, x: Value, value: Value, **bounds: Any) -> Value:
+def _slice_assign(out: Value, x: Value, value: Value, **bounds: object) -> Value:
     check_computed(x.size)
     offsets = ops.slice.reference(np.arange(x.size).reshape(x.shape), **bounds)
     updates = ops.reshape(ops.broadcast_to(_cast(value, x.dtype), offsets.shape), -1)
@@ -203,7 +204,7 @@ def _slice_assign(out: Value, x: Value, value: Value, **bounds: Any) -> Value:
     return ops.reshape(flat, x.shape)
 
 
-def _reduce(op_type: str, out: Value, x: Value, *, axis: Any, keepdims: bool) -> Any:
+def _reduce(op_type: str, out: Value, x: Value, *, axis: Ints, keepdims: bool) -> Value | None:
     typed = _cast(x, out.dtype)
     typed = _cast(typed, I32) if typed.dtype.itemsize < 4 and not is_float(out.dtype) else typed
     if op_type == "ReduceMean" and not x.size:
@@ -221,7 +222,7 @@ def _reduce(op_type: str, out: Value, x: Value, *, axis: Any, keepdims: bool) ->
 _WRAPPING = {"ReduceSum": "Add", "ReduceProd": "Mul"}
 
 
-def _may_overflow(op_type: str, x: Value, axes: Any) -> bool:
+def _may_overflow(op_type: str, x: Value, axes: Ints) -> bool:
     """A runtime may reduce integers in float64 and saturate, which is only right up to 2**53."""
     if not is_integer(x.dtype):
         return False
@@ -229,7 +230,7 @@ def _may_overflow(op_type: str, x: Value, axes: Any) -> bool:
     return (bits * count if op_type == "ReduceProd" else bits + count.bit_length()) > 53
 
 
-def _in_pairs(op_type: str, x: Value, axes: Any) -> Value:
+def _in_pairs(op_type: str, x: Value, axes: Ints) -> Value:
     """A reduction by an elementwise op, which wraps around. Each step halves an axis."""
     for axis in axes:
         while half := x.shape[axis] // 2:
@@ -239,18 +240,20 @@ def _in_pairs(op_type: str, x: Value, axes: Any) -> Value:
     return x
 
 
-def _search(op_type: str, out: Value, x: Value, *, axis: int | None, keepdims: bool) -> Any:
+def _search(
+    op_type: str, out: Value, x: Value, *, axis: int | None, keepdims: bool
+) -> Value | None:
     if axis is None or is_float(x.dtype):  # ONNX does not say where a NaN ranks
         return None
     return _call(op_type, _numeric(x), axis=axis, keepdims=keepdims)
 
 
-def _softmax(op_type: str, out: Value, x: Value, *, axis: Any) -> Any:
+def _softmax(op_type: str, out: Value, x: Value, *, axis: Ints) -> Value | None:
     return _call(op_type, x, axis=axis[0]) if len(axis) == 1 else None
 
 
 def _matmul(
-    out: Value, a: Value, b: Value, *, trans_a: bool, trans_b: bool, alpha: Any, trans_out: bool
+    out: Value, a: Value, b: Value, *, trans_a: bool, trans_b: bool, alpha: float, trans_out: bool
 ) -> Value:
     def swapped(x: Value, swap: bool) -> Value:
         return ops.transpose(x, (*range(x.ndim - 2), -1, -2)) if swap else x
@@ -260,41 +263,43 @@ def _matmul(
     return swapped(product if alpha == 1 else product * alpha, trans_out)
 
 
-def _conv(out: Value, x: Value, w: Value, *, padding: Any, groups: int, **attrs: Any) -> Any:
+def _conv(
+    out: Value, x: Value, w: Value, *, padding: Sequence[Ints], groups: int, **attrs: object
+) -> Value | None:
     if attrs.pop("data_format") != "NCHW" or not is_float(out.dtype):
         return None
     pads = [pair[side] for side in (0, 1) for pair in padding]
     return _call("Conv", _cast(x, out.dtype), _cast(w, out.dtype), pads=pads, group=groups, **attrs)
 
 
-def _windows(out: Value, x: Value, *, axis: int, size: int, **steps: int) -> Any:
+def _windows(out: Value, x: Value, *, axis: int, size: int, **steps: int) -> Value:
     return _call("Gather", x, _taps(x.shape[axis], size, **steps), axis=axis)
 
 
-def _taps(length: int, size: int, **steps: int) -> Any:
+def _taps(length: int, size: int, **steps: int) -> Array:
     check_computed(size, window_count(length, size, **steps))
-    return windows.reference(np.arange(length), axis=0, size=size, **steps)
+    return np.asarray(windows.reference(np.arange(length), axis=0, size=size, **steps))
 
 
 def _unwindows(out: Value, x: Value, *, axis: int, length: int, **steps: int) -> Value:
     size, count = x.shape[axis : axis + 2]
     taps = _taps(length, size, **steps).reshape(size, count, *[1] * (x.ndim - axis - 2))
     zeros = ops.full(out.shape, 0, x.dtype)
-    return _call("ScatterElements", zeros, np.broadcast_to(taps, x.shape), x, axis=axis + 1)  # type: ignore[no-any-return]
+    return _call("ScatterElements", zeros, np.broadcast_to(taps, x.shape), x, axis=axis + 1)
 
 
 def _check_index(out: Value, indices: Value, *, size: int, extent: int) -> Value:
     """Gather wraps a negative index, and refuses one that is out of range."""
     count = _call("Range", *map(_ints, (0, size, 1)))
     first = _call("Gather", count, _cast(indices, I64))
-    return first if extent <= 1 else _call("Gather", count, first + (extent - 1)) - (extent - 1)  # type: ignore[no-any-return]
+    return first if extent <= 1 else _call("Gather", count, first + (extent - 1)) - (extent - 1)
 
 
-def _clamped(positions: Value, size: int, shape: Any) -> Value:
+def _clamped(positions: Value, size: int, shape: Ints) -> Value:
     return ops.broadcast_to(ops.minimum(ops.maximum(positions, 0), size - 1), shape)
 
 
-def _gather(out: Value, x: Value, positions: Value, *, axis: int) -> Any:
+def _gather(out: Value, x: Value, positions: Value, *, axis: int) -> Value:
     if not x.size:
         return ops.full(out.shape, 0, out.dtype)
     spread = ops.broadcast_to(x, (*out.shape[:axis], x.shape[axis], *out.shape[axis + 1 :]))
@@ -303,7 +308,7 @@ def _gather(out: Value, x: Value, positions: Value, *, axis: int) -> Any:
 
 def _scatter(
     out: Value, x: Value, updates: Value, positions: Value, *, axis: int, add: bool
-) -> Any:
+) -> Value | None:
     if add and is_half(x.dtype):
         return None
     shape = (*x.shape[:axis], positions.shape[axis], *x.shape[axis + 1 :])
@@ -312,11 +317,11 @@ def _scatter(
     return _call("ScatterElements", *operands, axis=axis, reduction=how) if x.size else x
 
 
-def _take(out: Value, x: Value, indices: Value, *, axis: int | None) -> Any:
+def _take(out: Value, x: Value, indices: Value, *, axis: int | None) -> Value | None:
     return None if axis is None else _call("Gather", x, _cast(indices, I64), axis=axis)
 
 
-def _cumsum(out: Value, x: Value, *, axis: int | None) -> Any:
+def _cumsum(out: Value, x: Value, *, axis: int | None) -> Value | None:
     return None if axis is None else _call("CumSum", _cast(x, out.dtype), _ints(axis))
 
 

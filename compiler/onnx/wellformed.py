@@ -3,13 +3,15 @@
 import graphlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TypeVar
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto
 
 from opgauge.compiler.ops.onnx.protos import DOMAINS
 from opgauge.compiler.ops.onnx.scopes import reads, subgraphs
 from opgauge.errors import OpgaugeError, UnsupportedError
+
+Scope = TypeVar("Scope", GraphProto, FunctionProto)
 
 MAX_NESTING = 30  # about what protobuf itself reads from a file
 MAX_INLINED = 200_000
@@ -39,9 +41,9 @@ def wellformed(model: ModelProto) -> ModelProto:
     return ordered
 
 
-def _scopes(outermost: Any) -> Iterator[Any]:
+def _scopes(outermost: Scope) -> Iterator[Scope | GraphProto]:
     """A graph or a function, and every graph inside it."""
-    level = [outermost]
+    level: list[Scope | GraphProto] = [outermost]
     for _ in range(MAX_NESTING + 1):
         yield from level
         level = [inner for scope in level for node in scope.node for inner in subgraphs(node)]

@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from opgauge.compiler.ir import Array, DType, Graph
 from opgauge.compiler.passes import Pass
 from opgauge.errors import OpgaugeError, PassCrash, UnsupportedError
@@ -206,6 +208,12 @@ class ForeignPass(Pass):
     strict: bool = False
     # These bring a program into the form that the pass expects, as base passes would.
     dialect: tuple[Pass, ...] = ()
+
+
+def is_in_range(floats: Array, dtype: DType) -> bool:
+    """Whether a cast to these integers has a result. Formats leave the others open."""
+    limits, whole = np.iinfo(dtype), np.trunc(floats.astype(np.float64))
+    return bool(((whole >= limits.min) & (whole < float(limits.max + 1))).all())
 
 
 def check_timeout(timeout: float) -> None:

@@ -232,7 +232,7 @@ class _Host:
 
     def __init__(self, calls: Calls, transforms: tuple[Transform, ...]) -> None:
         self.calls, self.transforms = calls, transforms
-        self.source = self.module = self.built = None
+        self.source, self.module, self.built = b"", None, None
         self.done: object = None
 
     def __call__(self, request: str, *args: Any) -> Any:
@@ -242,7 +242,7 @@ class _Host:
     def watcher(self) -> Watcher:
         return Watcher(self.transforms[-1:])
 
-    def prepare(self, source: Any) -> None:
+    def prepare(self, source: bytes) -> None:
         """Does all but the last transform."""
         self.source, self.done, self.built = source, None, None
         try:
@@ -259,7 +259,7 @@ class _Host:
         self.done = self.source, None
         return feedback
 
-    def results(self, source: Any, feeds: Sequence[Array], ticket: object = None) -> list[Array]:
+    def results(self, source: bytes, feeds: Sequence[Array], ticket: object = None) -> list[Array]:
         """With a new `ticket`, nothing is left of earlier calls."""
         if self.done != (source, ticket):
             self.prepare(source)

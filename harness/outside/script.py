@@ -142,7 +142,7 @@ def read_model(path: Path) -> Any:
     return onnx.load(path)
 
 
-def filled_in(argv: list[str], source: Any, result: Any) -> list[str]:
+def filled_in(argv: list[str], source: Path | str, result: Path | str) -> list[str]:
     return [word.replace("{input}", str(source)).replace("{output}", str(result)) for word in argv]
 
 

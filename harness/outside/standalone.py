@@ -24,7 +24,7 @@ def definitions(named: Mapping[str, Any]) -> str:
     return "\n".join(dict.fromkeys(lines))
 
 
-def _define(name: str, item: Any, seen: set[str]) -> Iterator[str]:
+def _define(name: str, item: object, seen: set[str]) -> Iterator[str]:
     """Source that binds `name` to `item`: an import if that needs no opgauge, or else a copy."""
     if name in seen:
         return
@@ -64,7 +64,7 @@ def _define(name: str, item: Any, seen: set[str]) -> Iterator[str]:
         yield from _value(name, item, seen)
 
 
-def _value(name: str, item: Any, seen: set[str]) -> Iterator[str]:
+def _value(name: str, item: object, seen: set[str]) -> Iterator[str]:
     """As a literal, as its module made it, or else from its attributes or a pickle."""
     try:
         yield f"{name} = {ast.literal_eval(repr(item))!r}"
@@ -91,7 +91,7 @@ def _value(name: str, item: Any, seen: set[str]) -> Iterator[str]:
         yield _pickled(name, item)
 
 
-def _statements(item: Any) -> tuple[ModuleType, str, list[ast.stmt]] | None:
+def _statements(item: object) -> tuple[ModuleType, str, list[ast.stmt]] | None:
     """The user's module that has the object as a global, its name there, and the statements at the
     top of that module that make it or add to it."""
     for module in list(sys.modules.values()):
@@ -141,7 +141,7 @@ def _class_syntax(kind: type, module: ModuleType) -> ast.ClassDef | None:
     return body if isinstance(body, ast.ClassDef) else None
 
 
-def _pickled(name: str, item: Any) -> str:
+def _pickled(name: str, item: object) -> str:
     try:
         return f"import pickle\n{name} = pickle.loads({pickle.dumps(item)!r})"
     except (pickle.PicklingError, AttributeError, TypeError):
@@ -153,7 +153,7 @@ def _free_names(code: CodeType) -> set[str]:
     return {*code.co_names, *code.co_freevars}.union(*inner)
 
 
-def _package_of(item: Any) -> str:
+def _package_of(item: object) -> str:
     home = item.__name__ if inspect.ismodule(item) else getattr(item, "__module__", "")
     return str(home).partition(".")[0]
 

@@ -7,7 +7,6 @@ flushed (https://docs.jax.dev/en/latest/accuracy.html).
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -29,54 +28,60 @@ from opgauge.compiler.runtime import Target
 from opgauge.compiler.runtime.targets import Compiled
 from opgauge.errors import UnsupportedError
 
+Function = Callable[..., jax.Array]
 
-def _matmul(a: Any, b: Any, *, trans_a: bool, trans_b: bool, alpha: Any, trans_out: bool) -> Any:
+
+def _matmul(
+    a: jax.Array, b: jax.Array, *, trans_a: bool, trans_b: bool, alpha: float, trans_out: bool
+) -> jax.Array:
     product = jnp.matmul(a.mT if trans_a else a, b.mT if trans_b else b)
     product = product if alpha == 1 else product * alpha
     return product.mT if trans_out else product
 
 
-def _windows(x: Any, *, axis: int, **attrs: int) -> Any:
+def _windows(x: jax.Array, *, axis: int, **attrs: int) -> jax.Array:
     return jnp.take(x, windows.reference(np.arange(x.shape[axis]), axis=0, **attrs), axis)
 
 
-def _unwindows(x: Any, *, axis: int, length: int, **steps: int) -> Any:
+def _unwindows(x: jax.Array, *, axis: int, length: int, **steps: int) -> jax.Array:
     taps = windows.reference(np.arange(length), axis=0, size=x.shape[axis], **steps)
     key = (*[slice(None)] * axis, np.arange(x.shape[axis])[:, None], taps)
     return jnp.zeros((*x.shape[: axis + 1], length, *x.shape[axis + 2 :]), x.dtype).at[key].set(x)
 
 
-def _key(x: Any, positions: Any, axis: int) -> tuple[Any, ...]:
-    grid: list[Any] = list(np.indices(x.shape, sparse=True))
+def _key(x: jax.Array, positions: jax.Array, axis: int) -> tuple[Array | jax.Array, ...]:
+    grid = np.indices(x.shape, sparse=True)
     return (*grid[:axis], jnp.clip(positions, 0, x.shape[axis] - 1), *grid[axis + 1 :])
 
 
-def _gather(x: Any, positions: Any, *, axis: int) -> Any:
+def _gather(x: jax.Array, positions: jax.Array, *, axis: int) -> jax.Array:
     room = [(0, int(i == axis and not n)) for i, n in enumerate(x.shape)]
     x = jnp.pad(x, room)
     return x[_key(x, positions, axis)]
 
 
-def _scatter(x: Any, updates: Any, positions: Any, *, axis: int, add: bool) -> Any:
+def _scatter(
+    x: jax.Array, updates: jax.Array, positions: jax.Array, *, axis: int, add: bool
+) -> jax.Array:
     place = x.at[_key(x, positions, axis)]
     store = place.set if not add else place.max if x.dtype == bool else place.add
     return store(updates) if x.size else x
 
 
 # JAX's functions of these names differ from NumPy's in corners, which is not XLA's doing.
-def _floor_divide(x: Any, y: Any) -> Any:
+def _floor_divide(x: jax.Array, y: jax.Array) -> jax.Array:
     quotient = jnp.floor_divide(x, y)
     if not is_float(quotient.dtype):
         return jnp.where(y == 0, 0, quotient)
     return jnp.where(y == 0, x / y, jnp.where(quotient == 0, jnp.copysign(0, x / y), quotient))
 
 
-def _remainder(x: Any, y: Any) -> Any:
+def _remainder(x: jax.Array, y: jax.Array) -> jax.Array:
     rest = jnp.remainder(x, y)
     return jnp.where(rest == 0, jnp.copysign(0, y), rest) if is_float(rest.dtype) else rest
 
 
-def _power(x: Any, y: Any) -> Any:
+def _power(x: jax.Array, y: jax.Array) -> jax.Array:
     if is_float(x.dtype):
         return jnp.power(x, y)
     result = jnp.ones_like(x * y)
@@ -87,7 +92,7 @@ def _power(x: Any, y: Any) -> Any:
 
 _NAMED_ALIKE = "sum prod max min any all cumsum cumprod broadcast_to reshape transpose where"
 # Any other op is JAX's function for its NumPy ufunc, or is decomposed.
-FUNCTIONS: dict[str, Callable[..., Any]] = {
+FUNCTIONS: dict[str, Function] = {
     **{name: getattr(jnp, name) for name in _NAMED_ALIKE.split()},
     "identity": lambda x: x,
     "cast": lambda x, dtype: x.astype(dtype),
@@ -125,7 +130,7 @@ def _decompose(node: Node, uses: object) -> Replacement | None:
     return Replacement("decompose", [result] if isinstance(result, Value) else result)
 
 
-def _function(node: Node) -> Callable[..., Any]:
+def _function(node: Node) -> Function:
     if not node.inputs:
         return lambda **attrs: evaluate_node(node, ())[0]
     if node.op in FUNCTIONS:
@@ -136,8 +141,8 @@ def _function(node: Node) -> Callable[..., Any]:
 
 
 def _trace(
-    graph: Graph, functions: dict[Node, Any], wanted: list[Value], *arrays: Any
-) -> list[Any]:
+    graph: Graph, functions: dict[Node, Function], wanted: list[Value], *arrays: jax.Array
+) -> list[jax.Array]:
     values = dict(zip(graph.inputs, arrays))
     for node in graph.nodes:
         op, dtype = OPS[node.op], node.output.dtype
@@ -160,14 +165,14 @@ def _may_refuse(node: Node) -> bool:
     return node.op == "power" and is_library_call(node)
 
 
-def _lowered(graph: Graph, wanted: list[Value]) -> Any:
+def _lowered(graph: Graph, wanted: list[Value]) -> jax.stages.Lowered:
     functions = {node: _function(node) for node in graph.nodes}
     specs = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in graph.inputs]
     with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         return jax.jit(partial(_trace, graph, functions, wanted), keep_unused=True).lower(*specs)
 
 
-def lowered(graph: Graph) -> Any:
+def lowered(graph: Graph) -> jax.stages.Lowered:
     """JAX's lowering, whose `main` has the graph's inputs and outputs."""
     graph = rewrite(graph, _decompose)
     return _lowered(graph, list(graph.outputs))

@@ -65,6 +65,7 @@ class Comparer:
         self.ran: list[tuple[Sizes, dict[str, Datum]]] = []
         self.outcomes: list[tuple[str, Outcome]] = []
         self.tried: list[Sizes] = []
+        self.empty = [info.name for info in self.before.graph.output]  # in every run so far
         self.refusal, self.tame, self.elements, self.is_declared = "", 0, 0, False
 
     def compare(self, progress: Say) -> Comparison:
@@ -79,11 +80,16 @@ class Comparer:
             self.judge.close()
         if not self.tried:
             raise OpgaugeError(f"an input would have over the limit of {MAX_ELEMENTS:,} elements")
+        fix = "" if self.inputs.is_given else "; give its inputs (--inputs) or sizes (--dims)"
         if not self.ran:
-            fix = "" if self.inputs.is_given else "; give its inputs (--inputs) or sizes (--dims)"
             raise OpgaugeError(f"the model itself does not run: {self.refusal}{fix}")
+        if len(self.empty) == len(self.before.graph.output):
+            raise OpgaugeError(f"the model's outputs were empty, so nothing was compared{fix}")
+        empty = [f"The output {name!r} was always empty{fix}." for name in self.empty]
         lengths = f"Masks had their ones first, as the result's {self.fused} takes lengths."
-        return Comparison(self._right(), None, [lengths] * bool(self.fused) + self._remarks())
+        return Comparison(
+            self._right(), None, empty + [lengths] * bool(self.fused) + self._remarks()
+        )
 
     def _right(self) -> list[str]:
         told = (words for words, outcome in self.outcomes if outcome.is_conclusive)
@@ -164,5 +170,6 @@ class Comparer:
                 self.is_declared |= declared and not self.ran
                 self.tame, self.elements = tame, elements
                 self.ran.append((sizes, feeds))
+                self.empty = [x for x in self.empty if 0 in shapes.get(x, ())]
                 return feeds
         return None

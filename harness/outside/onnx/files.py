@@ -12,7 +12,7 @@ from opgauge.harness.outside.onnx.original import UserModel
 def open_model(
     path: Path, inputs: Feeds | None = None, dims: Mapping[str, int] | None = None
 ) -> UserModel:
-    model = load(path)
+    model = load(path, for_a_pass=True)
     try:
         return UserModel(model, inputs, dims, path.name)
     except OpgaugeError as error:

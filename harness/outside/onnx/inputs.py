@@ -144,6 +144,8 @@ class Inputs:
     def describe(self) -> str:
         def words(info: ValueInfoProto) -> str:
             kind, limit = self.roles[info.name]
+            if kind == "a mask" and all(x.dim_value == 1 for x in info.type.tensor_type.shape.dim):
+                kind = "true and false in turn"
             below = f" below {limit:,}" if limit else ""
             return "as given" if info.name in self.given else f"{kind}{below}" or "random"
 

@@ -192,7 +192,7 @@ class Judge:
         """
         gaps = {name: self._gap(expected[name], actual[name]) for name in names}
         gaps = {name: gap for name, gap in gaps.items() if 0 < gap.largest < math.inf}
-        noise, runs, failures = dict.fromkeys(names, Gap()), defaultdict(list), 0
+        noise, runs, failures = dict.fromkeys(names, Gap()), defaultdict[str, list[Gap]](list), 0
         fixed = {name: expected[name] for name in self.before.drawn} | {**given}
 
         def is_settled(name: str) -> bool:

@@ -84,9 +84,12 @@ def _build() -> io.BytesIO:
     return data
 
 
-def _tensor(item: Any) -> onnx.TensorProto:
-    is_proto = isinstance(item, onnx.TensorProto)
-    return item if is_proto else onnx.numpy_helper.from_array(np.asarray(item))
+def _tensor(item: Array | onnx.TensorProto) -> onnx.TensorProto:
+    return (
+        item
+        if isinstance(item, onnx.TensorProto)
+        else onnx.numpy_helper.from_array(np.asarray(item))
+    )
 
 
 def check_node_case(name: str, *, target: str | Target | None = None) -> None:
@@ -115,7 +118,7 @@ def check_node_case(name: str, *, target: str | Target | None = None) -> None:
 
 
 def _is_faulty(
-    model: Any, inputs: Arrays, expected: Arrays, actual: Arrays, case: NodeCase
+    model: onnx.ModelProto, inputs: Arrays, expected: Arrays, actual: Arrays, case: NodeCase
 ) -> bool:
     from onnx.reference import ReferenceEvaluator
 
@@ -137,7 +140,7 @@ def _difference(actual: Arrays, expected: Arrays, case: NodeCase) -> str:
     return ""
 
 
-def _compare(what: str, got: Any, wanted: Any, case: NodeCase) -> None:
+def _compare(what: str, got: Array, wanted: Array, case: NodeCase) -> None:
     kinds = [(x.dtype, x.shape) for x in (got, wanted)]
     assert kinds[0] == kinds[1], f"{what} is {kinds[0]}, not {kinds[1]}"
     if not is_float(wanted.dtype):

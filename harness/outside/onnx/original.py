@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from onnx import ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
 
 from opgauge.compiler.ir import Graph, TensorType
 from opgauge.compiler.onnx import from_onnx, to_onnx
+from opgauge.compiler.onnx.exporter import serialised
 from opgauge.compiler.onnx.importer import by_name, symbolic_sizes, symbols_of
 from opgauge.compiler.onnx.wellformed import wellformed
 from opgauge.compiler.ops.onnx.nodes import lacking
@@ -20,6 +20,7 @@ from opgauge.compiler.ops.reference import Feeds, check_feed
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.context import current_case
 from opgauge.harness.isolation.workers import Died, Raised, Sandbox
+from opgauge.harness.outside.bridge import ForeignPass
 from opgauge.harness.outside.onnx import sizes as other_sizes
 from opgauge.harness.outside.onnx.bench import Bench, add_seeds, frame_of
 from opgauge.harness.outside.onnx.comparing import PATIENCE, Comparer
@@ -101,7 +102,7 @@ class UserModel(Original[ModelProto]):
 
     def graphs(self) -> Iterator[Sized]:
         work = sum(bool(node.input) for node in all_nodes(self.model.graph))
-        is_small = work <= MAX_OPS and self.model.ByteSize() < 4 * MAX_ELEMENTS
+        is_small = work <= MAX_OPS and len(serialised(self.model)) < 4 * MAX_ELEMENTS
         if not is_small and self.runs:
             return
         try:
@@ -172,7 +173,11 @@ class UserModel(Original[ModelProto]):
         return found, len(changes.places)
 
     def reproducer(
-        self, before: ModelProto, passes: Sequence[Any], difference: Difference, folder: Path
+        self,
+        before: ModelProto,
+        passes: Sequence[ForeignPass],
+        difference: Difference,
+        folder: Path,
     ) -> Path | None:
         if not all(isinstance(x, np.ndarray) for x in difference.feeds.values()):
             return None

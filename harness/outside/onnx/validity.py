@@ -13,6 +13,7 @@ from opgauge.compiler.ops.onnx.reduction import FOLDS
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate, evaluate_all, evaluate_node
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.workers import Died, Raised
+from opgauge.harness.outside.bridge import is_in_range
 from opgauge.harness.outside.onnx.masks import is_mask, is_padding
 from opgauge.harness.outside.onnx.runtime import run_apart
 
@@ -50,23 +51,18 @@ def _undefined(node: Node, operands: Sequence[Array]) -> bool:
         overflows = (x == limits.min) & (operands[1].astype(F64) == -1)
         return bool(overflows.any() or (operands[1] == 0).any())
     if op_type in ("Cast", "CastLike") and is_float(x.dtype):
-        whole = np.trunc(x.astype(F64))
-        return not ((whole >= limits.min) & (whole < float(limits.max + 1))).all()
+        return not is_in_range(x, result)
     if op_type in WIDENING:
         real = [x.astype(F64) for x in operands]
-        exact = _reference(node, [*real[:1], *operands[1:]] if "Reduce" in op_type else real)
+        (exact,) = evaluate_node(node, [*real[:1], *operands[1:]] if "Reduce" in op_type else real)
         fits = (exact >= max(limits.min, -(2**53))) & (exact <= min(limits.max, 2**53))
         return not (fits & (exact == np.trunc(exact))).all()
     return False
 
 
-def _reference(node: Node, operands: Sequence[Array]) -> Array:
-    return evaluate_node(node, operands)[0]
-
-
 def _writes_twice(node: Node, operands: Sequence[Array]) -> bool:
     x, indices, updates = operands
-    marked = _reference(node, [np.zeros(x.shape), indices, np.ones(updates.shape)])
+    (marked,) = evaluate_node(node, [np.zeros(x.shape), indices, np.ones(updates.shape)])
     return bool(marked.sum() < updates.size)
 
 

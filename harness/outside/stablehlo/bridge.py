@@ -9,16 +9,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from opgauge.compiler.ir import Array, Graph, Node
-from opgauge.compiler.ir.types import F64, is_float, is_integer
+from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir.types import is_float, is_integer
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate_all
 from opgauge.compiler.passes import apply_passes
 from opgauge.errors import OpgaugeError, UnsupportedError, VerifyError
 from opgauge.harness.isolation.apart import Apart, abridged
 from opgauge.harness.isolation.workers import Died, Raised
-from opgauge.harness.outside.bridge import Bridge, Evidence, Runner
+from opgauge.harness.outside.bridge import Bridge, Evidence, Runner, is_in_range
 from opgauge.harness.outside.script import filled_in, unchanged, write_script
 
 _XLA = "opgauge.harness.outside.stablehlo.xla"
@@ -81,8 +79,9 @@ class StableHloBridge(Bridge[str]):
             values = evaluate_all(primitives, feeds)
         except DATA_ERRORS:
             return False
-        casts = (node for node in primitives.nodes if node.op == "cast" and node.values)
-        return all(_fits(node, values[node.values[0]]) for node in casts)
+        casts = (n for n in primitives.nodes if n.op == "cast" and is_integer(n.output.dtype))
+        pairs = ((values[x], n.output.dtype) for n in casts for x in n.values if is_float(x.dtype))
+        return all(is_in_range(*pair) for pair in pairs)
 
     def allowances(self, model: str, graph: Graph) -> frozenset[str]:
         return frozenset({"reassociate", "contract", "approximate", "subnormals"})
@@ -94,13 +93,6 @@ class StableHloBridge(Bridge[str]):
         comments = "".join(f"// {line}\n" for head in heads for line in head.splitlines())
         self.save(comments + self.export(evidence.graph), file)
         return write_script(evidence, file, {"load": unchanged, "build": xla.build, "run": xla.run})
-
-
-def _fits(cast: Node, data: Array) -> bool:
-    if not is_float(data.dtype) or not is_integer(cast.output.dtype):
-        return True
-    limits, whole = np.iinfo(cast.output.dtype), np.trunc(data.astype(F64))
-    return bool(((whole >= limits.min) & (whole < float(limits.max + 1))).all())
 
 
 STABLEHLO = StableHloBridge()

@@ -43,7 +43,7 @@ def normalised(data: bytes) -> str:
 def op_counts(text: str) -> Counter[str]:
     names = []
 
-    def count(op: Any) -> Any:
+    def count(op: ir.Operation) -> ir.WalkResult:
         names.append(op.name)
         return ir.WalkResult.ADVANCE
 
