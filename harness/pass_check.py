@@ -237,6 +237,8 @@ class _Check:
         __tracebackhide__ = True
         found = Survey(self.first_run(), notes=self.notes, voice=voice)
         self.record.update(notes=found.notes)
+        if self.subject.bridge and (names := self.subject.bridge.opaque(found.run.before)):
+            found.say(f"Opaque ops: {len(names)} ({', '.join(sorted(set(names)))}).")
         return found, self.as_written(found.run)
 
     def at_other_sizes(

@@ -148,6 +148,10 @@ class Bridge(ABC, Generic[Model]):
         a fault is only a note. There are no `feeds` if the fault shows on any."""
         return False
 
+    def opaque(self, graph: Graph) -> Sequence[str]:
+        """The name of each op in it whose bound comes only from probing, for the verdict."""
+        return ()
+
     def ops(self) -> Sequence[str]:
         """The names of the format's own ops that neighbours may insert."""
         return ()
