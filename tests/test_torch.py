@@ -20,17 +20,20 @@ from opgauge import (
     to_torch,
     torch_pass,
 )
+from opgauge.compiler.ops.candidates import Dice
 from opgauge.errors import UnsupportedError
-from opgauge.harness.pass_check import survey
+from opgauge.harness.pass_check import replay, survey
+from opgauge.harness.programs.draft import Draft
+from opgauge.harness.programs.edits import edited
 
 torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional as F  # noqa: E402
-from torch_passes import IMAGE, RIGHT, ROW, SOUND, X, Y, aten, fuse_silu  # noqa: E402
 
-
-def calls(module, op):
-    return module.graph.find_nodes(op="call_function", target=op)
+from corpus.torch_passes import faulty_layers  # noqa: E402
+from corpus.torch_passes.faulty import FAULTY  # noqa: E402
+from corpus.torch_passes.helpers import IMAGE, RIGHT, ROW, X, Y, aten, calls, floats  # noqa: E402
+from corpus.torch_passes.sound import SOUND, fuse_silu  # noqa: E402
 
 
 def found(program, inputs, function, *, neighbours=0, base=(), takes="module", **options):
@@ -188,6 +191,14 @@ def test_a_small_error_shows_through_the_bound():
     assert found(lambda x: F.gelu(F.layer_norm(x @ RIGHT, (5,))), [X], approximate).faults
 
 
+def test_a_clamp_of_rounded_values_cannot_be_dropped():
+    def drop(module):
+        (node,) = calls(module, aten.hardtanh.default)
+        node.target, node.args = aten.clone.default, node.args[:1]
+
+    assert found(lambda x: F.relu6(x @ RIGHT), [X], drop).faults
+
+
 def test_a_kernel_that_ends_its_process_only_refuses_the_data():
     lowest, divisor = torch.tensor([-(2**63)]), torch.tensor([-1])
     with pytest.raises(OpgaugeError, match="SIGFPE"):
@@ -270,11 +281,108 @@ def test_a_users_op_is_varied_and_reproduced(tmp_path):
     assert "Tensor-likes are not close" in run.stderr
 
 
-@pytest.mark.parametrize("name", SOUND)
-def test_a_sound_pass_raises_no_alarm(name):
-    function, takes, program, *inputs = SOUND[name]
-    result = found(program, inputs, function, takes=takes, neighbours=20, base=["functional"])
+@pytest.mark.parametrize("case", SOUND, ids=lambda case: case.name)
+def test_a_sound_pass_raises_no_alarm(case):
+    result = case.survey(mended=True, neighbours=12, seed=0)
     assert result.fired and not result.faults, result.report()
+
+
+def test_a_happy_path_hides_each_fault():
+    for case in FAULTY:
+        result = case.survey(mended=False, neighbours=0)
+        assert result.fired and not result.faults, case.name
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("joined_on_a_negative_axis", ("cat", "dim", "all")),
+        ("writes_one_tensor_twice", "same operands"),
+        ("clamp_overwrites_limits", "again"),
+        ("dead_update_of_a_view", "viewed"),
+        ("slice_by_its_hint", "symbolic sizes"),
+        ("norm_on_another_axis", ("addmm", "folded")),
+        ("norm_without_statistics", ("native_batch_norm_0", "optional")),
+        ("norm_without_weights", ("native_batch_norm_0", "optional")),
+    ],
+)
+def test_the_edits_of_one_place_show_a_fault(name, key):
+    from opgauge.harness.outside.torch.bridge import TORCH
+
+    (case,) = (each for each in FAULTY if each.name == name)
+    draft, dice = Draft.of(from_torch(case.program, case.inputs)), Dice(0)
+    (place,) = (x for propose in TORCH.proposers for x in propose(draft) if x.key == key)
+
+    def fails(graph, mended):
+        feeds = [floats(*x.shape).numpy() for x in graph.inputs]
+        try:
+            replay(graph, feeds, **case.versions[mended])
+        except AssertionError:
+            return True
+        return False
+
+    drafts = (edited(draft, edit) for _ in range(12) if (edit := place.draw(draft, dice)))
+    assert not fails(next(x.graph for x in drafts if x and fails(x.graph, False)), True)
+
+
+def gated(x, y):
+    faulty_layers.gate_into(result := torch.empty_like(x), x, y)
+    return result.sin()
+
+
+@pytest.mark.parametrize("second_form", [False, True])
+def test_an_op_that_writes_is_wrapped_as_in_inductor(second_form):
+    def swap(graph):
+        wrappers = torch.ops.higher_order
+        wanted = wrappers.auto_functionalized_v2 if second_form else wrappers.auto_functionalized
+        (node,) = calls(graph, wanted)
+        node.kwargs = {**node.kwargs, "x": node.kwargs["y"], "y": node.kwargs["x"]}
+
+    with torch._inductor.config.patch(enable_auto_functionalized_v2=second_form):
+        result = found(gated, [X, Y], swap, base=["functional"], takes="graph")
+    assert result.faults[0].kind == "wrong values"
+    assert result.verdict == ["Opaque ops: 1 (gate_into)."]
+    assert str(parse(text := str(result.run.before))) == text
+
+
+def test_memory_that_nothing_wrote_is_seen():
+    allocate = retarget(aten.zeros_like.default, aten.empty_like.default)
+    assert "a second call" in found(lambda x: torch.zeros_like(x) + x, [X], allocate).report()
+    with pytest.raises(UnsupportedError, match="change from one call"):
+        found(lambda x: torch.empty_like(x) + x.clone(), [X], drop_clones)
+
+
+def test_a_shape_follows_a_symbolic_size():
+    def drop_views(module):
+        (node,) = calls(module, aten.view.default)
+        assert node.args[1][0].target is aten.sym_size.int
+        node.target = aten.reshape.default
+
+    graph = from_torch(lambda x: x.view(3, 2, 2), [X]).with_attrs(traced_at=((3, 7),))
+    assert not found(graph, [X], drop_views, strict=True).faults
+
+
+def test_what_inductor_does_on_purpose_is_no_fault():
+    assert not found(lambda x: x.half().bfloat16().sin(), [X], "joint_graph").fired
+
+    def attention(q, k, v, mask):
+        return (q @ k.mT / 2.0 + mask).softmax(-1) @ v + 1
+
+    inputs = [*(floats(1, 2, 4, 8, seed=i) for i in range(3)), floats(4, 4)]
+    inputs[3][1] = -torch.inf
+    lenient, strict = (found(attention, inputs, "joint_graph", strict=x) for x in (False, True))
+    assert lenient.fired and not lenient.faults and "not nan" in strict.report()
+
+
+def test_a_layer_has_only_weights_that_fit_it():
+    def layers(weight):
+        seen, variance = [], ROW**2
+        found(
+            lambda x: F.batch_norm(x, ROW, variance, weight), [RIGHT], seen.append, takes="layers"
+        )
+        return [type(layer) for layer in seen[0].children()]
+
+    assert layers(ROW) == [nn.BatchNorm1d] and layers(ROW[:, None].clone()) == []
 
 
 def test_each_finding_is_confirmed():

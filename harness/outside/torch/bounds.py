@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opgauge.compiler import ops
-from opgauge.compiler.ir import Node, Value
+from opgauge.compiler.ir import Node, Operand, TensorType, Value
 from opgauge.compiler.ir.types import is_float
 from opgauge.errors import OpgaugeError
 from opgauge.harness.outside.torch import tensors
@@ -28,6 +28,10 @@ class Overload(Protocol):
     name: str
 
     def results(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[torch.Tensor]: ...
+
+    def types(
+        self, operands: Sequence[Operand], attrs: Mapping[str, Any], *, trusted: bool
+    ) -> list[TensorType]: ...
 
 
 def _convolution(x: Value, weight: Value, bias: Value | None, *rest: Any) -> Value:
@@ -47,11 +51,13 @@ def _along(op: ops.Op) -> Callable[..., Value]:
 
 # An elementwise prim that is not here has the same name as ours.
 _RENAMED = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
-_RENAMED |= {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
+_RENAMED |= {"eq": "equal", "lt": "less", "le": "less_equal", "gt": "greater"}
 _RENAMED |= {"ge": "greater_equal", "round": "rint", "clone": "identity"}
 _OURS: dict[OpOverload, Callable[..., Value]] = {
     prims.convert_element_type.default: lambda x, dtype: x.astype(tensors.numpy_dtype(dtype)),
     aten.view.dtype: lambda x, dtype: ops.bitcast(x, tensors.numpy_dtype(dtype)),
+    # This is how prims ask for NaN. Taken as two values with errors, it could be true for any.
+    prims.ne.default: lambda x, y: ops.isnan(x) if x is y else ops.not_equal(x, y),
     prims.cat.default: lambda parts, dim: ops.concatenate(parts, dim),
     prims.sum.default: _along(ops.sum),
     prims.prod.default: _along(ops.prod),
@@ -90,7 +96,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         self.open: list[OpOverload] = []
 
     def __torch_dispatch__(
-        self, func: OpOverload, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+        self, func: OpOverload, types: object, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         if func._schema.is_mutable or "as_strided" in func._opname or "empty" in func._opname:
@@ -105,7 +111,8 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
         return returned
 
     def apart(self, func: OpOverload, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if func in self.open or func.is_view:
+        # Nearest neighbours only move data, but their parts work out positions in floats.
+        if func in self.open or func.is_view or "nearest" in func._opname:
             return None
         self.open.append(func)
         try:
@@ -123,7 +130,7 @@ class _Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _applied(
-    ours: Callable[..., Value], args: Sequence[Any], kwargs: Any, result: torch.Tensor
+    ours: Callable[..., Value], args: Sequence[Any], kwargs: Mapping[str, Any], result: torch.Tensor
 ) -> list[Value] | None:
     try:
         found = ours(*args, **kwargs)
@@ -144,10 +151,10 @@ def through_prims(
     """The results of the op, or None if it has no parts. In place, they take the first's dtype."""
     recorder = _Recorder(node_of)
     try:
+        wanted = op.types(operands, attrs, trusted=True)
+        fakes = [tensors.fake(x.type) if isinstance(x, Value) else x for x in operands]
         with tensors.quietly(), tensors.fake_mode():
-            fakes = [tensors.blank(x.type) if isinstance(x, Value) else x for x in operands]
             recorder.values.update(x for x in zip(fakes, operands) if isinstance(x[1], Value))
-            wanted = list(map(tensors.type_of, op.results(fakes, attrs)))
             with recorder:
                 found = list(map(recorder.value, op.results(fakes, attrs)))
     except Exception:

@@ -5,16 +5,19 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
-from opgauge.compiler.ir import Array, Graph
+from opgauge.compiler.ir import Array, Graph, Node
 from opgauge.compiler.ir.types import U16, U32, U64
 from opgauge.errors import OpgaugeError
+from opgauge.harness.oracle.composites import decomposition, keeps_values
 from opgauge.harness.outside.bridge import Bridge, Evidence, Runner
-from opgauge.harness.outside.torch import importer, ops, tensors
-from opgauge.harness.outside.torch.edits import PROPOSERS
+from opgauge.harness.outside.torch import importer, memory_edits, spellings, tensors
+from opgauge.harness.outside.torch.functionalized import WRAPPERS
 from opgauge.harness.outside.torch.lowering import in_aten
 from opgauge.harness.outside.torch.model import ORDERS, REREAD, TRACED_AT, Model, order_in
+from opgauge.harness.outside.torch.ops import is_torch
 from opgauge.harness.outside.torch.reproducer import write_reproducer
 from opgauge.harness.outside.torch.running import Eager, Rewritten
+from opgauge.harness.outside.torch.vocabulary import vocabulary
 
 # How many graphs keep their export. One check asks for the same few again and again.
 KEPT = 4
@@ -24,7 +27,7 @@ _KINDS = {"b": "bool", "i": "integer", "u": "integer"}
 class TorchBridge(Bridge[Model]):
     name = "PyTorch"
     freedoms = frozenset({"reassociate", "contract", "signed_zeros", "subnormals"})
-    proposers = PROPOSERS
+    proposers = (*spellings.PROPOSERS, *memory_edits.PROPOSERS)
     causes_by_attribute = True
 
     def __init__(self) -> None:
@@ -68,8 +71,9 @@ class TorchBridge(Bridge[Model]):
         return model.key
 
     def op_counts(self, model: Model) -> Counter[str]:
-        calls = (x.target for x in model.graph.nodes if x.op.startswith("call"))
-        targets = (target for target in calls if target is not operator.getitem)
+        calls = (x for x in model.graph.nodes if x.op.startswith("call"))
+        called = (x.args[0] if x.target in WRAPPERS else x.target for x in calls)
+        targets = (target for target in called if target is not operator.getitem)
         return Counter(getattr(x, "_opname", None) or getattr(x, "__name__", x) for x in targets)
 
     def op_name(self, spelling: object) -> str:
@@ -93,8 +97,11 @@ class TorchBridge(Bridge[Model]):
         """Many passes are only ever given fixed sizes."""
         return bool(graph.attrs.get(TRACED_AT))
 
+    def opaque(self, graph: Graph) -> Sequence[str]:
+        return [self.op_name(node.op) for node in graph.nodes if _is_probed(node)]
+
     def ops(self) -> Sequence[str]:
-        return ops.vocabulary()
+        return vocabulary()
 
     def cause(self, graph: Graph) -> Iterable[str]:
         names = {self.op_name(name) for name in super().cause(graph) if name != REREAD}
@@ -108,6 +115,14 @@ class TorchBridge(Bridge[Model]):
 
     def reproducer(self, evidence: Evidence, folder: Path) -> Path | None:
         return write_reproducer(evidence, self.eager(evidence.graph), folder)
+
+
+def _is_probed(node: Node) -> bool:
+    """Whether it rounds, in some way that its prims do not tell."""
+    if not is_torch(node) or not node.inputs or keeps_values(node):
+        return False
+    simpler = decomposition(node)
+    return simpler is None or any(map(_is_probed, simpler.parts))
 
 
 TORCH = TorchBridge()

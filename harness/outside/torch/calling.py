@@ -3,23 +3,33 @@
 Reproducers hold copies of these functions, so they use nothing but PyTorch.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
+Table = Mapping[torch._ops.OpOverload, Callable[..., Any]]
+
 
 def fakes_of(module: fx.GraphModule) -> list[torch.Tensor]:
     return [node.meta["val"] for node in module.graph.find_nodes(op="placeholder")]
 
 
-def retraced(function: Any, like: fx.GraphModule, table: Any = None) -> fx.GraphModule:
-    def flat(*inputs: torch.Tensor) -> Any:
-        return function(*inputs)
+def arguments_of(node: fx.Node) -> dict[str, Any]:
+    """Those of an op's call by name, the defaults too."""
+    defaults = {each.name: each.default_value for each in node.target._schema.arguments}
+    return defaults | dict(zip(defaults, node.args)) | dict(node.kwargs)
 
-    return make_fx(flat, table, tracing_mode="fake", _allow_non_fake_inputs=True)(*fakes_of(like))
+
+def traced(
+    function: Callable[..., Any], inputs: Sequence[torch.Tensor], table: Table | None = None
+) -> fx.GraphModule:
+    def flat(*given: torch.Tensor) -> Any:
+        return function(*given)
+
+    return make_fx(flat, table, tracing_mode="fake", _allow_non_fake_inputs=True)(*inputs)
 
 
 def on_module(function: Callable[[fx.GraphModule], Any], module: fx.GraphModule) -> fx.GraphModule:
@@ -52,11 +62,15 @@ def views_as_reshapes(module: fx.GraphModule) -> fx.GraphModule:
     return module
 
 
-def decomposed(table: Mapping[Any, Any], module: fx.GraphModule) -> fx.GraphModule:
-    def splits(target: Any) -> bool:
-        is_op = isinstance(target, torch._ops.OpOverload)
-        return is_op and (target in table or target._can_decompose())
+def decomposed(table: Table, module: fx.GraphModule) -> fx.GraphModule:
+    def splits(target: fx.node.Target) -> bool:
+        return isinstance(target, torch._ops.OpOverload) and (
+            target in table or target._can_decompose()
+        )
 
     if not any(splits(node.target) for node in module.graph.nodes):
         return module
-    return retraced(views_as_reshapes(module), module, table)
+    # A module would first generate its code, and print a part of that if an entry raised.
+    interpreter = fx.Interpreter(views_as_reshapes(module))
+    interpreter.extra_traceback = False
+    return traced(interpreter.run, fakes_of(module), table)

@@ -10,18 +10,18 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from torch import fx
-from torch._ops import OpOverload
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch._ops import OperatorBase, OpOverload
 from torch.utils import _pytree as pytree
 
 from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ops import OPS
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.isolation.workers import describe
-from opgauge.harness.outside.torch import tensors
+from opgauge.harness.outside.torch import calling, tensors
+from opgauge.harness.outside.torch.functionalized import WRAPPERS, functionalized
 from opgauge.harness.outside.torch.memory import resolved, touches_memory
 from opgauge.harness.outside.torch.model import ORDERS, Exporter
-from opgauge.harness.outside.torch.ops import definition, node_of
+from opgauge.harness.outside.torch.ops import definition, named_node, node_of
 
 Inputs: TypeAlias = Sequence[Any] | Mapping[str, Any] | torch.Tensor | None
 
@@ -35,7 +35,8 @@ def load(program: Any, inputs: Inputs) -> tuple[Graph, list[Array]]:
         if inputs is None and program.example_inputs is not None:
             args, kwargs = program.example_inputs
             inputs = [*args, *kwargs.values()]
-        program = program.module(check_guards=False)
+        with tensors.quietly():
+            program = program.module(check_guards=False)
     if not callable(program):
         raise OpgaugeError(f"a PyTorch program is a function or a module, not {program!r}")
     given = _arguments(program, inputs)
@@ -62,13 +63,13 @@ def load(program: Any, inputs: Inputs) -> tuple[Graph, list[Array]]:
     return read_module(traced(call, data), data, names, name), arrays
 
 
-def _is_array(item: Any) -> bool:
+def _is_array(item: object) -> bool:
     return isinstance(item, torch.Tensor | np.ndarray)
 
 
 def _read(path: str | os.PathLike[str]) -> torch.export.ExportedProgram:
     try:
-        with open(path, "rb") as file:
+        with open(path, "rb") as file, tensors.quietly():
             return torch.export.load(file)
     except Exception as error:
         raise OpgaugeError(f"{path} is not an exported program: {describe(error)}") from None
@@ -96,25 +97,25 @@ def _arguments(program: Callable[..., Any], inputs: Inputs) -> dict[str, Any]:
 
 
 def traced(function: Callable[..., Any], inputs: Sequence[torch.Tensor]) -> fx.GraphModule:
-    def flat(given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    def flat(*given: torch.Tensor) -> list[torch.Tensor]:
         return [x for x in pytree.tree_leaves(function(*given)) if isinstance(x, torch.Tensor)]
 
     try:
         with tensors.quietly():
-            return make_fx(flat, tracing_mode="fake", _allow_non_fake_inputs=True)(list(inputs))
+            return calling.traced(flat, inputs)
     except OpgaugeError:
         raise
     except Exception as error:
         raise OpgaugeError(f"PyTorch cannot trace the program: {describe(error)}") from error
 
 
-def is_aten(program: Any) -> bool:
+def is_aten(program: object) -> bool:
     """Whether it is a graph that needs no tracing."""
 
     def fits(node: fx.Node) -> bool:
         if node.op != "call_function":
             return node.op not in ("call_method", "call_module")
-        if isinstance(node.target, OpOverload):
+        if isinstance(node.target, OpOverload) or node.target in WRAPPERS:
             return True
         sizes = (x.meta.get("val") for x in node.all_input_nodes)
         if node.target is operator.getitem:
@@ -187,8 +188,11 @@ class _Reader:
             self.orders[value] = tensors.order_of(item)
         return self.constants[item]
 
-    def call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
-        target = node.target
+    def call(self, node: fx.Node, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        target, name = node.target, node.name.lstrip("_")
+        if target in WRAPPERS:
+            op = functionalized(args[0])
+            return self.items(named_node(op, op.unwrapped(kwargs), name))
         if not isinstance(target, OpOverload):  # an item of several results, or a sum of sizes
             if target is not operator.getitem and any(
                 isinstance(x, Value) for x in pytree.tree_leaves(args)
@@ -202,14 +206,20 @@ class _Reader:
             if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool):
                 raise UnsupportedError("it turns data into a Python number")
             return size
-        self.nodes.append(made := node_of(target, args, kwargs, node.name.lstrip("_")))
-        if len(schema.returns) == 1 and str(schema.returns[0].type) == "Tensor":
-            return made.output
-        results = iter(made.outputs)
-        returned = self.faked(target, *definition(made.op).call(made.inputs, made.attrs))
+        made = node_of(target, args, kwargs, name)
+        if len(schema.returns) != 1 or str(schema.returns[0].type) != "Tensor":
+            return self.items(made)
+        self.nodes.append(made)
+        return made.output
+
+    def items(self, made: Node) -> list[Value | None]:
+        """Adds a node that returns a sequence, in which PyTorch may have None."""
+        self.nodes.append(made)
+        op, results = definition(made.op), iter(made.outputs)
+        returned = self.faked(op.target, *op.call(made.inputs, made.attrs))
         return [None if x is None else next(results) for x in returned or ()]
 
-    def faked(self, target: OpOverload, args: Any, kwargs: Any) -> Any:
+    def faked(self, target: OperatorBase, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         with tensors.quietly(), tensors.fake_mode():
             args, kwargs = pytree.tree_map_only(
                 Value, lambda x: tensors.blank(x.type), (args, kwargs)

@@ -13,11 +13,11 @@ from torch import fx, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from opgauge.harness.outside.torch.calling import on_module, retraced
+from opgauge.harness.outside.torch.calling import arguments_of, fakes_of, on_module, traced
 
 
 def on_layers(function: Callable[[fx.GraphModule], Any], module: fx.GraphModule) -> fx.GraphModule:
-    def state(layers: fx.GraphModule) -> Any:
+    def state(layers: fx.GraphModule) -> object:
         weights = [(key, x, x._version) for key, x in layers.state_dict(keep_vars=True).items()]
         return str(layers.graph), [*layers.modules()][1:], [(k, id(x), n) for k, x, n in weights]
 
@@ -26,7 +26,7 @@ def on_layers(function: Callable[[fx.GraphModule], Any], module: fx.GraphModule)
     if state(layers) == before:
         return module
     layers.recompile()
-    return retraced(layers, module)
+    return traced(layers, fakes_of(module))
 
 
 def raised(module: fx.GraphModule) -> fx.GraphModule:
@@ -68,24 +68,26 @@ def raised(module: fx.GraphModule) -> fx.GraphModule:
     return fx.GraphModule(held, graph).eval()
 
 
-def layer_for(node: fx.Node) -> tuple[nn.Module, fx.Node, dict[str, Any]] | None:
+def layer_for(node: fx.Node) -> tuple[nn.Module, fx.Node, dict[str, fx.Node]] | None:
     """The layer, its operand, and the nodes of its weights."""
     if not isinstance(node.target, torch._ops.OpOverload):
         return None
-    schema, stem = node.target._schema, node.target._opname
-    given: Any = {each.name: each.default_value for each in schema.arguments}
-    given |= dict(zip(given, node.args)) | node.kwargs
+    given, stem = arguments_of(node), node.target._opname
     parts = ("weight", "bias", "running_mean", "running_var")
     weights, operand = {x: given[x] for x in parts if x in given}, given.get("input")
     layer = None
     if stem == "convolution" and not given["transposed"]:
-        out, each, *kernel = given["weight"].meta["val"].shape
+        out, each, *kernel = map(int, given["weight"].meta["val"].shape)
         steps = [tuple(given[key]) for key in ("stride", "padding", "dilation")]
         kind, groups = getattr(nn, f"Conv{len(kernel)}d"), given["groups"]
         layer = kind(each * groups, out, tuple(kernel), *steps, groups, device="meta")
-    elif "batch_norm" in stem and given.get("running_mean") and not given.get("training"):
-        kind = getattr(nn, f"BatchNorm{min(max(operand.meta['val'].ndim - 2, 1), 3)}d")
-        layer = kind(operand.meta["val"].shape[1], given["eps"], affine=bool(given["weight"]))
+    elif "batch_norm" in stem and (
+        (tracks := bool(given.get("running_mean"))) != given.get("training", False)
+    ):
+        shape = given["input"].meta["val"].shape
+        kind = getattr(nn, f"BatchNorm{len(shape) - 2 or 1}d", None)
+        options = {"affine": bool(given["weight"]), "track_running_stats": tracks}
+        layer = kind and kind(int(shape[1]), given["eps"], **options)
     elif stem == "native_layer_norm":
         layer = nn.LayerNorm(given["normalized_shape"], given["eps"], bool(given["weight"]))
     elif found := linear_parts(node):
@@ -97,8 +99,19 @@ def layer_for(node: fx.Node) -> tuple[nn.Module, fx.Node, dict[str, Any]] | None
     several = isinstance(node.meta["val"], tuple | list)
     if several and any(user.args[1] and user.users for user in node.users):
         return None
-    fixed = all(x is None or getattr(x, "op", "") == "get_attr" for x in weights.values())
-    return (layer, operand, weights) if layer is not None and fixed else None
+    if layer is None or not all(can_hold(layer, *x, operand) for x in weights.items()):
+        return None
+    return layer, operand, weights
+
+
+def can_hold(layer: nn.Module, part: str, weight: fx.Node | None, operand: fx.Node) -> bool:
+    """Kernels take shapes and dtypes that no layer has, and that its passes need not expect."""
+    own = getattr(layer, part)
+    if weight is None or own is None:
+        return weight is None and (own is None or part == "bias")
+    value = weight.meta["val"]
+    fits = (value.shape, value.dtype) == (own.shape, operand.meta["val"].dtype)
+    return fits and weight.op == "get_attr" and value.is_floating_point() and value.numel() > 0
 
 
 def linear_parts(node: fx.Node) -> tuple[fx.Node, fx.Node, fx.Node | None] | None:
@@ -119,7 +132,7 @@ def linear_parts(node: fx.Node) -> tuple[fx.Node, fx.Node, fx.Node | None] | Non
     return (x, turned.args[0], bias) if fits else None
 
 
-def function_for(node: fx.Node) -> Any:
+def function_for(node: fx.Node) -> fx.node.Target | None:
     """A function of `torch`, or the name of a method, that makes just this call."""
     if not isinstance(node.target, torch._ops.OpOverload) or node.target.namespace != "aten":
         return None
@@ -127,7 +140,7 @@ def function_for(node: fx.Node) -> Any:
 
     class Listening(TorchDispatchMode):  # type: ignore[misc]
         def __torch_dispatch__(
-            self, op: Any, types: Any, args: Any = (), kwargs: Any = None
+            self, op: torch._ops.OpOverload, types: object, args: Any = (), kwargs: Any = None
         ) -> Any:
             if op.namespace != "aten":
                 return op(*args)

@@ -5,14 +5,16 @@ import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
+import sympy
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx._lazy_graph_module import _make_graph_module
 from torch.fx.passes.shape_prop import _extract_tensor_metadata
 
-from opgauge.compiler.ir import Graph, Node, TensorType, Value
+from opgauge.compiler.ir import Graph, Node, Operand, Scalar, TensorType, Value
 from opgauge.errors import UnsupportedError
 from opgauge.harness.outside.torch import tensors
 from opgauge.harness.outside.torch.ops import definition
@@ -22,6 +24,7 @@ from opgauge.harness.outside.torch.ops import definition
 ORDERS, TRACED_AT = "orders", "traced_at"
 # The op that says what a value holds after an update. In PyTorch it is the same tensor as before.
 REREAD = "torch.reread"
+Held: TypeAlias = torch.Tensor | torch.nn.Module
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,8 @@ class Model:
     graph: fx.Graph
     root: Mapping[str, torch.Tensor] | fx.GraphModule
     mode: FakeTensorMode
-    sizes: Mapping[Any, int] = field(default_factory=dict)
+    sizes: Mapping[sympy.Expr, int] = field(default_factory=dict)
+    is_strict: bool = False  # whether a pass that has no freedom made it
 
     @cached_property
     def module(self) -> fx.GraphModule:
@@ -45,12 +49,10 @@ class Model:
         """For a pass to change, weights and all."""
         graph = fx.Graph()
         graph.output(graph.graph_copy(self.graph, {}))
-        if not isinstance(self.root, Mapping):
-            names = (n.target for n in graph.nodes if n.op in ("get_attr", "call_module"))
-            return fx.GraphModule({name: _copied(self.held(name)) for name in names}, graph)
-        return fx.GraphModule({name: x.clone() for name, x in self.root.items()}, graph)
+        names = {n.target: None for n in graph.nodes if n.op in ("get_attr", "call_module")}
+        return _make_graph_module({name: _copied(self.held(name)) for name in names}, graph)
 
-    def held(self, name: str) -> Any:
+    def held(self, name: str) -> Held:
         if isinstance(self.root, Mapping):
             return self.root[name]
         return operator.attrgetter(name)(self.root)
@@ -89,11 +91,11 @@ class _Number:
     number: int
 
 
-def _copied(item: Any) -> Any:
+def _copied(item: Held) -> Held:
     return item.clone() if isinstance(item, torch.Tensor) else item
 
 
-def _contents(item: Any) -> Hashable:
+def _contents(item: Held) -> Hashable:
     if isinstance(item, torch.nn.Module):
         return repr(item), item.training, *map(_contents, item.state_dict().values())
     if type(item) not in (torch.Tensor, torch.nn.Parameter):
@@ -120,7 +122,8 @@ class Exporter:
         self.later: dict[fx.Node, fx.Node] = {}  # after an op in place, its result is what is read
         self.held: dict[str, torch.Tensor] = {}
         self.names: dict[Value, str] = {}  # of the constants
-        self.sizes: dict[Any, int] = {}
+        self.sizes: dict[sympy.Expr, int] = {}
+        self.axes: dict[int, tuple[fx.Node, int]] = {}  # of an input, for each symbolic size
         read = {*graph.outputs, *(value for node in graph.nodes for value in node.values)}
         with tensors.quietly():
             for value in graph.inputs:
@@ -144,8 +147,17 @@ class Exporter:
         node = self.graph.placeholder(self.source.names[value].replace("self", "self_"))
         node.target = node.name
         self.nodes[value], self.fakes[value] = _with_value(node, fake), fake
+        self.axes |= {n: (node, i) for i, n in enumerate(value.shape) if n in self.others}
 
-    def _read(self, operand: Any) -> Any:
+    def _size(self, size: int) -> fx.Node | int:
+        if size not in self.axes:
+            return size
+        (node, axis), op = self.axes[size], torch.ops.aten.sym_size.int
+        made = (x for x in node.users if x.target is op and x.args[1] == axis)
+        symbol = node.meta["val"].shape[axis]
+        return next(made, None) or _with_value(self.graph.call_function(op, (node, axis)), symbol)
+
+    def _read(self, operand: Operand) -> fx.Node | Scalar:
         if not isinstance(operand, Value):
             return operand
         if operand in self.names:
@@ -163,8 +175,7 @@ class Exporter:
                 f"_tensor_constant{len(self.held)}",
             )
             self.held[self.names[first]] = tensors.to_tensor(node.attrs["value"], order)
-            with self.mode:
-                self.fakes[first] = tensors.blank(first.type, order)
+            self.fakes[first] = tensors.fake(first.type, order, self.mode)
         elif node.op == REREAD:
             for table in (self.fakes, self.nodes, self.names):
                 if node.values[0] in table:
@@ -175,17 +186,22 @@ class Exporter:
     def _call(self, node: Node, read: set[Value]) -> None:
         op = definition(node.op)
         fakes = [self.fakes[x] if isinstance(x, Value) else x for x in node.inputs]
+        attrs = dict(node.attrs)
+        for key in (key for key in ("size", "shape") if self.axes and attrs.get(key)):
+            attrs[key] = tuple(map(self._size, attrs[key]))
         try:
             with self.mode:
                 if op.overload._schema.is_mutable:  # it may change the shape of what it is given
                     fakes = [x.detach() if isinstance(x, torch.Tensor) else x for x in fakes]
-                args, kwargs = op.call(fakes, node.attrs)
-                returned = op.overload(*args, **kwargs)
+                args, kwargs = op.call(fakes, attrs)
+                if self.axes:
+                    args, kwargs = fx.map_arg((args, kwargs), lambda x: x.meta["val"])
+                returned = op.target(*args, **kwargs)
         except Exception as error:
             raise UnsupportedError(f"PyTorch refuses {node.op} here: {error}") from None
         operands = list(map(self._read, node.inputs))
         made = self.graph.create_node(
-            "call_function", op.overload, *op.call(operands, node.attrs), op.stem
+            "call_function", op.target, *op.call(operands, attrs), op.stem
         )
         _with_value(made, returned)
         items = returned if isinstance(returned, list | tuple) else ()

@@ -3,12 +3,11 @@
 import itertools
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
-from torch._ops import OpOverload
+from torch._ops import OperatorBase, OpOverload
 from torch.utils._pytree import tree_leaves
 
 from opgauge.compiler.ir import Node, Operand, TensorType, Value
@@ -31,7 +30,9 @@ MAX_TRIED, MAX_CACHED = 200_000, 4096
 _ROLES = {"index": "indices", "mask": "condition"}
 # These take a Python number for a tensor, and have no tag that says so.
 _ARITHMETIC = re.compile(r"aten::(subtract|multiply|(floor_|true_)?divide)_?")
-_FILLS = re.compile(r"(new_)?(full|ones|zeros)(_like)?|fill|scalar_tensor|eye|lift_fresh_copy")
+_FILLS = re.compile(
+    r"(new_)?(full|ones|zeros|empty)(_like)?|fill|scalar_tensor|eye|lift_fresh_copy"
+)
 
 
 class TorchOp(Op):
@@ -74,6 +75,11 @@ class TorchOp(Op):
     @property
     def stem(self) -> str:
         return str(self.overload._opname)
+
+    @property
+    def target(self) -> OperatorBase:
+        """What a node of it calls."""
+        return self.overload
 
     def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
         if "device" in self.keys and "self" not in self.operands:  # what a trace spells out
@@ -139,7 +145,7 @@ class TorchOp(Op):
 
     def results(self, operands: Sequence[Any], attrs: Mapping[str, Any]) -> list[torch.Tensor]:
         args, kwargs = self.call(operands, attrs)
-        return self.results_in(self.overload(*args, **kwargs), operands, attrs)
+        return self.results_in(self.target(*args, **kwargs), operands, attrs)
 
     def results_in(
         self, returned: Any, operands: Sequence[Any], attrs: Mapping[str, Any]
@@ -296,9 +302,12 @@ def node_of(
 ) -> Node:
     """The node for a call that PyTorch itself made, with values in the place of tensors."""
     op = op_of(overload)
-    given = {**dict(zip((x.name for x in op.arguments), args)), **kwargs}
-    given |= {key: as_attribute(given[key]) for key in op.keys if key in given}
-    operands, attrs = op.parts(given)
+    return named_node(op, {**dict(zip((x.name for x in op.arguments), args)), **kwargs}, name)
+
+
+def named_node(op: TorchOp, given: Mapping[str, Any], name: str | None) -> Node:
+    plain = {key: as_attribute(given[key]) for key in op.keys if key in given}
+    operands, attrs = op.parts({**given, **plain})
     attrs = op.normal_attrs(operands, attrs)
     types = op.types(operands, attrs, trusted=True)
     names = [name] if len(types) == 1 else [name and f"{name}_{i}" for i in range(len(types))]
@@ -309,7 +318,7 @@ def overloads(op: TorchOp, stem: str | None = None) -> list[TorchOp]:
     """Those of its name, or of another, that a trace can hold."""
     packet = getattr(getattr(torch.ops, op.overload.namespace), stem or op.stem, None)
     found = (getattr(packet, name) for name in (packet.overloads() if packet else ()))
-    return [op_of(each) for each in found if _is_traced(each)]
+    return [op_of(each) for each in found if is_traced(each)]
 
 
 def twin(op: TorchOp) -> TorchOp | None:
@@ -320,39 +329,12 @@ def twin(op: TorchOp) -> TorchOp | None:
     return next((x for x in alike if x.writes != op.writes), None)
 
 
-def _is_traced(overload: OpOverload) -> bool:
+def is_traced(overload: OpOverload) -> bool:
     """An op that is made of others for autograd's sake never reaches a trace."""
     name, arguments = overload.name(), overload._schema.arguments
     if not torch._C._dispatch_has_kernel(name) or any(each.is_out for each in arguments):
         return False
     return not torch._C._dispatch_has_kernel_for_dispatch_key(name, "CompositeImplicitAutograd")
-
-
-# These give numbers that no rule fixes, take only what another op made, or may run for hours.
-_UNFIT = re.compile(r"empty|backward|^(fft|linalg|special|sym|lu)_|unsafe|unpool|resize|_copy$|^_")
-
-
-@cache
-def vocabulary() -> list[str]:
-    """The pure ops that programs are made of: the core and pointwise ones, and all with a
-    decomposition."""
-    names = (x for x in torch._C._dispatch_get_all_op_names() if x.startswith("aten::"))
-    found = []
-    for stem, _, name in (x.removeprefix("aten::").partition(".") for x in sorted(names)):
-        if stem.endswith("_") or "foreach" in stem:
-            continue
-        overload = getattr(getattr(torch.ops.aten, stem), name or "default")
-        tags, schema = overload.tags, overload._schema
-        usual = torch.Tag.pointwise in tags or overload in decomposition_table
-        if _UNFIT.search(stem):
-            usual = stem in ("_softmax", "_log_softmax", "_to_copy", "index_copy")
-        elif torch.Tag.core in tags:
-            usual = True
-        gives = schema.returns and all("Tensor" in str(x.type) for x in schema.returns)
-        sure = {torch.Tag.nondeterministic_seeded, torch.Tag.dynamic_output_shape}.isdisjoint(tags)
-        if usual and gives and sure and not schema.is_mutable and _is_traced(overload):
-            found.append(op_of(overload).name)
-    return found
 
 
 def is_torch(node: Node) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._inductor.virtualized import V
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
 
 from opgauge.errors import OpgaugeError, PassCrash, UnsupportedError, VerifyError, unknown
 from opgauge.harness.arguments import check_flag
@@ -23,7 +24,7 @@ from opgauge.harness.outside.torch.layers import on_layers
 from opgauge.harness.outside.torch.model import Model
 from opgauge.harness.programs.feedback import Watcher, is_installed
 
-How = Callable[[Any, Any], Any]
+How = Callable[[Any, fx.GraphModule], fx.GraphModule]
 TAKES: dict[str, How] = {
     "module": calling.on_module,
     "graph": calling.on_graph,
@@ -66,7 +67,7 @@ def make_pass(given: Any, takes: str, strict: bool) -> ForeignPass:
     return _made(Call(name, how, function, _watcher(function)), dialect, strict)
 
 
-def _is_a(item: Any, module: str, kind: str) -> bool:
+def _is_a(item: object, module: str, kind: str) -> bool:
     return isinstance(item, getattr(sys.modules.get(f"torch._inductor.{module}"), kind, ()))
 
 
@@ -83,7 +84,9 @@ def _stage(name: str, strict: bool) -> ForeignPass:
 
 
 def _made(call: "Call", dialect: str | None, strict: bool) -> ForeignPass:
-    made = TORCH.make_pass(partial(call.how, call.function), strict=strict, apply=call)
+    made = TORCH.make_pass(
+        partial(call.how, call.function), strict=strict, apply=partial(call, strict=strict)
+    )
     prepared = (_stage(dialect, False),) if dialect else ()
     return replace(made, name=call.name, dialect=prepared)
 
@@ -109,12 +112,16 @@ class Call:
         self.name, self.how, self.function, self.watcher = name, how, function, watcher
         self.patience = WARM_UP
 
-    def __call__(self, model: Model) -> Model:
-        module = model.copy()
-        seconds = self.patience * allowed_seconds(len(module.graph.nodes))
+    def __call__(self, model: Model, *, strict: bool) -> Model:
+        seconds = self.patience * allowed_seconds(len(model.graph.nodes))
+        # As in Inductor, code is generated only when it runs. A user may want a plain module.
+        is_ours = getattr(self.function, "__module__", None) == stages.__name__
+        lazily = _use_lazy_graph_module(is_ours or self.how is not calling.on_module)
         try:
-            with tensors.quietly(), V.set_fake_mode(model.mode), within(seconds):
-                module = self.watcher.call(self.how, self.function, module)
+            with tensors.quietly(), V.set_fake_mode(model.mode), lazily:
+                module = model.copy()
+                with within(seconds):
+                    module = self.watcher.call(self.how, self.function, module)
         except UnsupportedError:
             raise
         except (Exception, SystemExit) as error:
@@ -129,7 +136,7 @@ class Call:
             raise VerifyError(f"{self.name} returned a graph of {new} inputs, not {old}")
         if model.sizes:
             _at_true_sizes(module, model)
-        return Model(module.graph, module, model.mode, model.sizes)
+        return Model(module.graph, module, model.mode, model.sizes, strict or model.is_strict)
 
 
 def _at_true_sizes(module: fx.GraphModule, model: Model) -> None:
@@ -138,7 +145,7 @@ def _at_true_sizes(module: fx.GraphModule, model: Model) -> None:
     if not all(guard.expr.subs(sizes) == True for guard in model.mode.shape_env.guards):  # noqa: E712
         raise UnsupportedError("a guard rules these sizes out")
 
-    def number(item: Any) -> Any:
+    def number(item: fx.node.Argument) -> fx.node.Argument:
         is_symbolic = isinstance(item, torch.SymInt | torch.SymFloat)
         return item.node.pytype(item.node.expr.subs(sizes)) if is_symbolic else item
 

@@ -2,7 +2,8 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from textwrap import indent
@@ -12,6 +13,7 @@ import numpy as np
 import torch
 from torch._decomp import decomposition_table
 from torch._library.custom_ops import OPDEFS
+from torch._ops import OpOverload
 
 from opgauge.compiler.ir import Array
 from opgauge.compiler.ir.types import F64, NAMES, is_float
@@ -67,7 +69,7 @@ for side in (actual, expected):
 assert all(a <= b for xs, ys in zip(actual, expected) for a, b in zip(xs, ys)), "shared memory"
 """
 SIGNS = "assert all((x.signbit() == y.signbit())[x == 0].all() for x, y in zip(actual, expected))\n"
-SHIPPED = ("aten", "prims", "inductor", "quantized", "mkldnn", "onednn", "mkl")
+SHIPPED = ("aten", "prims", "higher_order", "inductor", "quantized", "mkldnn", "onednn", "mkl")
 TAKEN = ("program", "inputs", "module", "values")  # by the script
 LOOSEST = 1e-3
 # With more elements than this, the tensors go in a file beside the script.
@@ -93,7 +95,7 @@ def write_reproducer(evidence: Evidence, original: Eager, folder: Path) -> Path 
             named[name] = function
         named[how.__name__] = how
         calls.append(f"    module = {how.__name__}({name}, module)")
-    model, data = original.exporter.model, _Data()
+    model, data = original.model, _Data()
     used = re.findall(r"torch\.ops\.(\w+)\.(\w+)", model.source + definitions(named))
     own = {f"{library}::{op}" for library, op in used if library not in SHIPPED}
     if not own <= {*OPDEFS}:  # it came from C++ or from a `Library`, and cannot be copied
@@ -113,7 +115,7 @@ def write_reproducer(evidence: Evidence, original: Eager, folder: Path) -> Path 
     pairs = [(a, b) for a, b in zip(expected, actual or ()) if a.shape == b.shape]
     gap = max((_gap(a, b) for a, b in pairs), default=0.0)
     same = bool(pairs) and not gap
-    fakes = calling.fakes_of(original.model) if original.model.sizes else []
+    fakes = calling.fakes_of(model) if model.sizes else []
     hints = ([n if isinstance(n, int) else n.node.hint for n in x.shape] for x in fakes)
     others = ", ".join(f"torch.empty({n}, dtype={x.dtype})" for n, x in zip(hints, fakes))
     text = SCRIPT.format(
@@ -157,22 +159,19 @@ class _Data:
         return f"torch.tensor({items}, {dtype})"
 
 
-def _used(table: Mapping[Any, Any], original: Eager) -> dict[Any, Any]:
+def _used(table: calling.Table, original: Eager) -> calling.Table:
     """The entries that this program needs."""
-    used: dict[Any, Any] = {}
+    used: dict[OpOverload, Callable[..., Any]] = {}
 
-    def noting(op: Any) -> Any:
+    def noting(op: OpOverload) -> Callable[..., Any]:
         return lambda *args, **kwargs: used.setdefault(op, table[op])(*args, **kwargs)
 
-    try:
-        with tensors.quietly():
-            calling.decomposed({op: noting(op) for op in table}, original.model.copy())
-    except Exception:  # that may be the fault
-        return used
+    with suppress(Exception), tensors.quietly():  # that may be the fault
+        calling.decomposed({op: noting(op) for op in table}, original.model.copy())
     return used
 
 
-def _table(table: Mapping[Any, Any], named: dict[str, Any]) -> str:
+def _table(table: calling.Table, named: dict[str, Any]) -> str:
     def entries() -> Iterator[str]:
         inductor = sys.modules.get("torch._inductor.decomposition")
         for op, function in table.items():

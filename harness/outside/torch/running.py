@@ -18,11 +18,18 @@ from opgauge.compiler.ir.types import is_float
 from opgauge.errors import UnsupportedError
 from opgauge.harness.isolation.workers import Died, Raised, describe
 from opgauge.harness.outside.torch import tensors
+from opgauge.harness.outside.torch.calling import arguments_of
+from opgauge.harness.outside.torch.masked_rows import (
+    as_original,
+    fuses_attention,
+    with_zeros_for_masked_rows,
+)
 from opgauge.harness.outside.torch.memory import resolved, storage, touches_memory, written_storages
 from opgauge.harness.outside.torch.model import TRACED_AT, Exporter, Model, order_in
 from opgauge.harness.outside.torch.ops import MAX_TRIED
 
 Order = Sequence[int] | None
+_ALLOCATORS = ("aten::empty", "aten::new_empty", "prims::empty")
 
 
 class Seen(NamedTuple):
@@ -34,13 +41,30 @@ class Seen(NamedTuple):
     second: list[Array]
 
 
+class _Filling(fx.Interpreter):  # type: ignore[misc]
+    """Gives new memory known contents, so that reading it always shows on a second call."""
+
+    def __init__(self, module: fx.GraphModule, filler: int) -> None:
+        super().__init__(module)
+        self.filler, self.extra_traceback = filler, False
+
+    def run_node(self, node: fx.Node) -> Any:
+        result = super().run_node(node)
+        return result.fill_(self.filler) if _is_empty(node.target) else result
+
+
+def _is_empty(target: fx.node.Target) -> bool:
+    return isinstance(target, OpOverload) and target.name().startswith(_ALLOCATORS)
+
+
 def observed(module: fx.GraphModule, feeds: Sequence[Array], orders: Sequence[Order]) -> Seen:
     calls, alive = [], []
+    allocates = any(node.users and _is_empty(node.target) for node in module.graph.nodes)
     with tensors.eagerly():
-        for _ in range(2):
+        for filler in (3, 5):
             inputs = list(map(tensors.to_tensor, feeds, orders))
             torch.default_generator.manual_seed(0)
-            returned = module(*inputs)
+            returned = _Filling(module, filler).run(*inputs) if allocates else module(*inputs)
             outputs = returned if type(returned) is tuple else tree_leaves(returned)
             if strange := [x for x in outputs if type(x) not in (torch.Tensor, torch.nn.Parameter)]:
                 raise AssertionError(f"an output is a {type(strange[0]).__name__}, not a tensor")
@@ -162,7 +186,17 @@ class Rewritten:
         self.homes = seen.homes
         if not original.homes:
             original(feeds)
-        return [*seen.outputs, *(seen.inputs[i] for i in original.written)]
+        results = [*seen.outputs, *(seen.inputs[i] for i in original.written)]
+        if self.zeroing:
+            others = observed(self.zeroing, feeds, original.orders).outputs
+            results[: len(others)] = map(as_original, results, original(feeds), others)
+        return results
+
+    @cached_property
+    def zeroing(self) -> fx.GraphModule | None:
+        """The original with zeros for masked rows, if the result has that freedom."""
+        is_free = not self.model.is_strict and fuses_attention(self.original.model, self.model)
+        return with_zeros_for_masked_rows(self.original.exporter.model.copy()) if is_free else None
 
     def new_alias(self) -> str | None:
         old, new = self.original.homes, self.homes
@@ -187,5 +221,4 @@ def _random_ops(model: Model) -> set[OpOverload]:
 
 
 def _drops(node: fx.Node) -> bool:
-    names = (each.name for each in node.target._schema.arguments)
-    return bool({**dict(zip(names, node.args)), **node.kwargs}.get("dropout_p"))
+    return bool(arguments_of(node).get("dropout_p"))

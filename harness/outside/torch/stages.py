@@ -2,8 +2,10 @@
 
 import torch
 from torch import fx
+from torch._inductor import config
+from torch._subclasses import functional_tensor
 
-from opgauge.harness.outside.torch.calling import decomposed, fakes_of, retraced, views_as_reshapes
+from opgauge.harness.outside.torch.calling import decomposed, fakes_of, traced, views_as_reshapes
 from opgauge.harness.outside.torch.layers import on_layers
 
 
@@ -14,8 +16,21 @@ def functional(module: fx.GraphModule) -> fx.GraphModule:
         return module
     # What is made from constants becomes functional only if they are arguments.
     held = dict(module.named_parameters()) | dict(module.named_buffers())
-    call = torch.func.functionalize(lambda *given: torch.func.functional_call(module, *given))
-    return retraced(lambda *inputs: call(held, inputs), module)
+    call = functional_tensor.dispatch_functionalize(
+        lambda held, inputs: (torch.func.functional_call(module, held, inputs), inputs),
+        functional_tensor.FunctionalTensorMode(),
+    )
+
+    def run(*inputs: torch.Tensor) -> object:
+        outputs, after = call(held, inputs)
+        for old, new in zip(inputs, after):
+            if new is not old:
+                old.copy_(new)
+        return outputs
+
+    # The first form has an op's operands as they were written, even if they are views.
+    with config.patch(enable_auto_functionalized_v2=False):
+        return traced(run, fakes_of(module))
 
 
 def inductor_decompositions(module: fx.GraphModule) -> fx.GraphModule:
@@ -42,7 +57,8 @@ def joint_graph(module: fx.GraphModule) -> fx.GraphModule:
     from torch._inductor.fx_passes.joint_graph import joint_graph_passes
 
     before = str(module.graph)
-    module = joint_graph_passes(module)
+    with config.patch(emulate_precision_casts=True):  # or it skips roundings, on purpose
+        module = joint_graph_passes(module)
     return module if str(module.graph) == before else views_as_reshapes(module)
 
 

@@ -3,9 +3,8 @@
 PyTorch promises no order of summation, and Inductor vectorises its math functions anew.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import fx
@@ -23,7 +22,9 @@ from opgauge.harness.outside.torch.running import Eager
 FREEDOMS = frozenset({"reassociate", "contract", "signed_zeros"})
 
 
-def _build(compiler: Callable[[Eager], Any], graph: Graph) -> Compiled:
+def _build(
+    compiler: Callable[[Eager], Callable[..., Sequence[torch.Tensor]]], graph: Graph
+) -> Compiled:
     original = Eager(in_aten(graph))
     compiled = compiler(original)
 
@@ -48,7 +49,7 @@ def _eager(original: Eager) -> fx.GraphModule:
     return original.exporter.model.module
 
 
-def _inductor(original: Eager) -> Any:
+def _inductor(original: Eager) -> Callable[..., Sequence[torch.Tensor]]:
     from torch._inductor import compile
 
     module = _eager(original) and original.exporter.model.copy()
@@ -56,7 +57,7 @@ def _inductor(original: Eager) -> Any:
         tensors.blank(x.type, order) for x, order in zip(original.graph.inputs, original.orders)
     ]
     with tensors.quietly():
-        return compile(module, inputs)
+        return compile(module, inputs)  # type: ignore[no-any-return]
 
 
 EAGER = Target(

@@ -1,12 +1,13 @@
 """Tensors as arrays and back, fake tensors, and a child process that meets a crash first."""
 
+import atexit
 import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr
 from functools import cache
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import torch
@@ -63,11 +64,13 @@ def blank(kind: TensorType, order: Sequence[int] | None = None) -> torch.Tensor:
     return torch.empty_permuted(kind.shape, order, dtype=dtype)
 
 
-def fake(kind: TensorType, order: Sequence[int] | None = None) -> torch.Tensor:
+def fake(
+    kind: TensorType, order: Sequence[int] | None = None, mode: FakeTensorMode | None = None
+) -> torch.Tensor:
     """As `blank` under the fake mode, and several times as fast."""
     axes = range(len(kind.shape)) if order is None else order
     meta = torch.empty_permuted(kind.shape, [*axes], dtype=torch_dtype(kind.dtype), device="meta")
-    return FakeTensor(fake_mode(), meta, torch.device("cpu"))
+    return FakeTensor(mode or fake_mode(), meta, torch.device("cpu"))
 
 
 def order_of(tensor: torch.Tensor) -> tuple[int, ...] | None:
@@ -102,6 +105,12 @@ def quietly() -> Iterator[None]:
         fake_mode().shape_env.pending_fresh_unbacked_symbols.clear()
 
 
+@cache
+def _nowhere() -> TextIO:
+    atexit.register((file := open(os.devnull, "w")).close)  # noqa: SIM115
+    return file
+
+
 @contextmanager
 def eagerly() -> Iterator[None]:
     """For real kernels. Random ones draw the same numbers each time, and leave the user's stream
@@ -109,7 +118,7 @@ def eagerly() -> Iterator[None]:
     generator = torch.default_generator
     state, errors = generator.get_state(), os.dup(2)
     generator.manual_seed(0)
-    with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere), quietly():
+    with redirect_stderr(nowhere := _nowhere()), quietly():
         os.dup2(nowhere.fileno(), 2)
         try:
             yield

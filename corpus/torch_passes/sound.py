@@ -8,45 +8,22 @@ from torch._decomp import get_decompositions
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 from torch.nn import functional as F
 
-aten = torch.ops.aten
-
-
-def floats(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed + sum(shape)))
-
-
-X, Y, RIGHT, ROW = floats(3, 4), floats(3, 4, seed=1), floats(4, 5), floats(5)
-IMAGE, KERNEL = floats(1, 2, 4, 4), floats(3, 2, 2, 2)
-
-
-def value(node):
-    return node.meta["val"] if isinstance(node, torch.fx.Node) else node
-
-
-def made_by(node, op):
-    return getattr(node, "target", None) is op
-
-
-def alike(*nodes):
-    """Whether all are floats of one dtype."""
-    values = [value(node) for node in nodes]
-    tensors = all(isinstance(x, torch.Tensor) and x.is_floating_point() for x in values)
-    return tensors and len({x.dtype for x in values}) == 1
-
-
-def rewriting(op):
-    """A pass from a rule that gives the new call for a node, as (op, *args), or None."""
-
-    def make(rule):
-        def run(module):
-            for node in module.graph.find_nodes(op="call_function", target=op):
-                if not node.kwargs and (call := rule(node, *node.args)):
-                    node.target, node.args = call[0], tuple(call[1:])
-
-        run.__name__ = rule.__name__
-        return run
-
-    return make
+from .helpers import (
+    IMAGE,
+    KERNEL,
+    RIGHT,
+    ROW,
+    Case,
+    X,
+    Y,
+    alike,
+    aten,
+    calls,
+    made_by,
+    pattern,
+    rewriting,
+    value,
+)
 
 
 @rewriting(aten.mul.Tensor)
@@ -116,7 +93,7 @@ def mirror_comparison(node, x, y):
 class ShareSines(PassBase):
     def call(self, module):
         first, outputs = {}, module.graph.output_node().args[0]
-        for node in module.graph.find_nodes(op="call_function", target=aten.sin.default):
+        for node in calls(module, aten.sin.default):
             if node not in outputs and first.setdefault(node.args, node) is not node:
                 node.replace_all_uses_with(first[node.args])
         return PassResult(module, module.graph.eliminate_dead_code())
@@ -138,8 +115,16 @@ def table(*ops):
     return get_decompositions(ops)
 
 
+def drop_dead_code(module):
+    module.graph.eliminate_dead_code()
+
+
+def twice(x):
+    return x.relu().relu()
+
+
 # A pass, what it takes, and a happy path. They are for functional graphs.
-SOUND = {
+PASSES = {
     "fuse_silu": (fuse_silu, "module", lambda x: x * x.sigmoid(), X),
     "double_by_adding": (double_by_adding, "module", lambda x: x * 2, X),
     "square_by_multiplying": (square_by_multiplying, "module", lambda x: x**2, X),
@@ -160,4 +145,12 @@ SOUND = {
     "decompose_log_softmax": (table(aten._log_softmax), "module", lambda x: x.log_softmax(1), X),
     "decompose_stack": (table(aten.stack), "module", lambda x, y: torch.stack([x, y]), X, Y),
     "decompose_mean": (table(aten.mean), "module", lambda x: x.mean(1), X),
+    "decompose_transpose": (table(aten.t, aten.transpose.int), "module", lambda x: x.mT * 2, X),
+    "decompose_tril": (table(aten.tril), "module", lambda x: x.tril(-1), X),
+    "drop_dead_code": (drop_dead_code, "module", lambda x: (x.cos(), x * 2)[1], X),
+    "relu_pattern": (pattern(twice, lambda x: x.relu(), [X]), "module", twice, X),
 }
+SOUND = [
+    Case(name, lambda mended, made=made: made, program, inputs, takes)
+    for name, (made, takes, program, *inputs) in PASSES.items()
+]
