@@ -36,7 +36,7 @@ from opgauge.harness.engine.findings import (
 from opgauge.harness.engine.originals import Trial
 from opgauge.harness.engine.passes import Passes, PassRun
 from opgauge.harness.engine.stages import Foreign
-from opgauge.harness.engine.subject import REPEATED, RefusedData, Tolerance
+from opgauge.harness.engine.subject import CRASH, REPEATED, RefusedData, Tolerance
 from opgauge.harness.engine.surveys import SILENT, Survey, Voice, sizes_of
 from opgauge.harness.isolation.cpu_limit import OutOfTime
 from opgauge.harness.loading import load_program
@@ -296,6 +296,9 @@ class _Check:
                 raise error from None
             return run
         run = subject.run(before)
+        is_plain = not subject.bridge and not any(item.rules for item in subject.tested)
+        if is_plain and run.fault and run.fault.kind == CRASH:
+            return replace(run, fault=run.fault._replace(hint=formats.wrapper_hint(before)))
         asked = self.effects is not None and self.effects.pass_diff is not None
         if asked and run.after and contract.count_costly(run.after) > contract.count_costly(before):
             fault = None if run.fault and run.fault.kind == REPEATED else run.fault

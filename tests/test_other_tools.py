@@ -280,6 +280,11 @@ def test_the_command_line(tmp_path, capsys):
     assert "StableHLO is only written" in capsys.readouterr().err
 
 
+def test_a_function_that_was_not_wrapped_is_told_so():
+    with pytest.raises(AssertionError, match=r"(?s)a crash.*ModelProto, wrap it in onnx_pass"):
+        quick(SUM, test_passes=[lambda model: model.graph.node.pop()])
+
+
 def test_a_check_takes_a_models_path(tmp_path):
     onnx.save(program("y = Sub(x, z)"), path := tmp_path / "m.onnx")
     check_op(str(path), target="reference")

@@ -13,6 +13,7 @@ from opgauge.harness.outside.bridge import Bridge
 from opgauge.harness.outside.original import Original
 
 KINDS = "an ONNX model or a PyTorch program"
+_WRAPPERS = [("onnx", "ModelProto", "onnx_pass"), ("aten", "GraphModule", "torch_pass")]
 _BLANK = b" \t\r\n\xef\xbb\xbf"
 
 
@@ -71,6 +72,15 @@ def is_onnx_file(path: Path) -> bool:
     """Binary models are told by their name. Our text starts with `graph`, and ONNX's with `<`."""
     with path.open("rb") as file:
         return path.suffix.lower() == ".onnx" or file.read(65536).lstrip(_BLANK).startswith(b"<")
+
+
+def wrapper_hint(graph: Graph) -> str:
+    """For a plain function that crashed, as one does that expects the format's own model."""
+    prefixes = {name.partition(".")[0] for name in graph.op_counts()}
+    for prefix, model, wrapper in _WRAPPERS:
+        if prefix in prefixes:
+            return f"It was given an opgauge Graph. If it takes a {model}, wrap it in {wrapper}."
+    return ""
 
 
 def bridge_of(format: str | Bridge[Any]) -> Bridge[Any]:
