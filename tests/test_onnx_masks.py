@@ -85,6 +85,19 @@ def test_a_row_with_nothing_to_attend_to_is_not_held_against_a_pass():
     assert not found.faults and "holes" in found.verdict[1] and "left" not in found.verdict[1]
 
 
+def test_the_excerpt_of_a_merged_node_has_its_twin():
+    steps = "".join(f"a{i} = Exp(x)  h{i + 1} = Add(h{i}, a{i})  " for i in range(20))
+    proto = model(f"(float[4] x, float[4] h0) => (float[4] h20) {{ {steps} }}")
+
+    def merges(proto):
+        same = [n for n in proto.graph.node if n.op_type == "Exp" and n.input[0] == "x"]
+        for node in same[1:]:
+            node.op_type, node.input[0] = "Identity", same[0].output[0]
+        return proto
+
+    assert "19, of which 19" in checked(proto, merges, neighbours=1).verdict[-1]
+
+
 @pytest.mark.parametrize("step", ["searching excerpt 2", "shrinking"])
 def test_a_stopped_search_keeps_what_it_has_found(step):
     def careless(proto):

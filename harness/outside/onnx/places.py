@@ -15,12 +15,13 @@ from opgauge.compiler.ops.onnx.scopes import draws, reads
 from opgauge.compiler.ops.onnx.session import Datum
 from opgauge.harness.outside.onnx.bench import Bench, is_weight
 from opgauge.harness.outside.onnx.inputs import Sizes
-from opgauge.harness.outside.onnx.result import constants_of, operation
+from opgauge.harness.outside.onnx.result import constants_of, operation, value_keys
 
 # A longer stretch of changed nodes, as a change of layout leaves, is taken in pieces.
 MAX_PLACE, MAX_WEIGHTS, PIECE = 100, 8, 5
 # An excerpt has at most so many rings of other places around its own, and so many nodes.
 MAX_RINGS, MAX_NODES, MAX_SHAPE_NODES = 4, 160, 48
+MAX_RING_WEIGHTS = 2**20  # the pass would take long on a ring that held a table of embeddings
 
 
 class Place(NamedTuple):
@@ -53,6 +54,10 @@ class Changes:
         for at, node in enumerate(self.nodes):
             for name in reads(node):
                 self.readers[name].append(at)
+        keys, self.twins = value_keys(before), dict[int, int]()
+        earliest: dict[Hashable, int] = {}
+        for at, node in enumerate(self.nodes):
+            self.twins[at] = earliest.setdefault(keys.get(first_output(node)), at)
         self.places = self._places()
         self.place_of = {at: place for place in self.places for at in place.nodes}
 
@@ -90,11 +95,15 @@ class Changes:
         return sorted(groups.values(), key=lambda each: -sum(len(x.nodes) for x in each))
 
     def around(self, place: Place) -> Iterator[set[int]]:
-        """The place alone, and then with more and more of what a pass may look for near it."""
+        """The place alone, and then with more and more of what a pass may look for near it.
+
+        That includes earlier nodes that compute the same, into which it may have merged these.
+        """
         nodes, first, last = {*place.nodes}, [place.nodes], [place.nodes]
         for _ in range(MAX_RINGS + 1):
-            if len(nodes) <= MAX_NODES:
-                yield nodes
+            twins = {self.twins[at] for at in nodes & self.changed} - nodes
+            options = [nodes, nodes | twins] if twins else [nodes]
+            yield from (each for each in options if len(each) <= MAX_NODES)
             read = (x for group in first for at in group for x in reads(self.nodes[at]))
             makers = {self.makers[x] for x in read if x in self.makers and x not in self.constants}
             results = (x for group in last for x in self.nodes[group[-1]].output)
@@ -105,7 +114,8 @@ class Changes:
             nodes = nodes.union(*first, *last)
 
     def _groups(self, nodes: Iterable[int]) -> list[tuple[int, ...]]:
-        return [self.place_of[at].nodes if at in self.place_of else (at,) for at in nodes]
+        groups = (self.place_of[at].nodes if at in self.place_of else (at,) for at in nodes)
+        return [each for each in groups if sum(self.weights_of(each)) <= MAX_RING_WEIGHTS]
 
 
 class Seen(NamedTuple):

@@ -140,8 +140,8 @@ def operation(node: NodeProto) -> Hashable:
     return hash((node.domain.removeprefix("ai.onnx"), node.op_type, node.overload, *attrs))
 
 
-def structure(model: ModelProto) -> Hashable:
-    """What a model computes and how, whatever the names of its values and its order of nodes."""
+def value_keys(model: ModelProto) -> dict[str, Hashable]:
+    """Equal for values that are computed in the same way from the same inputs."""
     graph = model.graph
     keys: dict[str, Hashable] = {x.name: (x.name, _fixed_sizes(x)) for x in graph.input}
     keys.update((tensor.name, _digest(tensor)) for tensor in graph.initializer)
@@ -154,6 +154,12 @@ def structure(model: ModelProto) -> Hashable:
         # Two random ops on the same operands give two values.
         key += (next(draws),) * (node.op_type in RANDOM)
         keys.update((name, hash((i, *key))) for i, name in enumerate(node.output) if name)
+    return keys
+
+
+def structure(model: ModelProto) -> Hashable:
+    """What a model computes and how, whatever the names of its values and its order of nodes."""
+    graph, keys = model.graph, value_keys(model)
     functions = frozenset(function.SerializeToString() for function in model.functions)
     sizes = len(graph.node), len(graph.initializer)
     return sizes, functions, tuple(keys.get(info.name) for info in graph.output)
