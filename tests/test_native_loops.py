@@ -93,7 +93,10 @@ def test_a_square_is_the_c_librarys():
         for i in range(len(x)):
             x[i] = x[i] ** 2
 
-    x = np.random.default_rng(0).normal(size=30_000) * 10
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=60_000) * 2.0 ** (
+        rng.integers(-540, 500, 60_000) * rng.integers(2, size=60_000)
+    )
     wanted = [value**2 for value in x.tolist()]
     jit(squares)(x)
     assert x.tolist() == wanted

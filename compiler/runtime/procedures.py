@@ -6,9 +6,10 @@ signal handlers and other threads have their turn.
 
 import ctypes
 import enum
+import struct
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,9 @@ from opgauge.compiler.runtime.pool import c_api
 
 _SIGNATURE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ALIGNMENT = 64
-_LOOK_SECONDS = 0.002  # how often `may_go_on` is asked, which costs far more than a pause
+# Signals are looked at after this much work. A unit is an instruction or an element.
+FUEL = 4_000_000
+_LOOK_SECONDS = 0.002  # how often the guards are checked again, which costs far more than a pause
 # Longer code is mostly sweeps, which LLVM's slower passes do not improve.
 _MANY_LINES = 1500
 
@@ -38,6 +41,10 @@ class Request(enum.IntEnum):
 
     PAUSE = 0
     GROW = 1
+
+
+_COMMON, _OWN_REQUESTS = struct.Struct(f"{len(Word)}q"), len(Request)
+_at = ctypes.c_char.from_buffer
 
 
 def source_of(procedure: Procedure, target: str) -> str:
@@ -66,51 +73,66 @@ def load(source: str, target: str) -> Callable[[int], None]:
     return loaded
 
 
+class Setting(NamedTuple):
+    """What all the runs of a procedure share."""
+
+    words_below: int
+    arrays: Sequence[str]  # the names of those that it is given
+    requests: Sequence[Callable[["Run"], object]]
+    # From the caller's state, the inputs and the objects by name. None if it is not for that state.
+    enter: Callable[..., tuple[bytes, Mapping[str, Any]] | None]
+
+
 class Run:
     """One run of a procedure: its table, its buffers, and the answers to its requests."""
 
     # Native code asks for the truth of this object, since that returns no reference to look after.
     ASK = ctypes.cast(c_api("PyObject_IsTrue", None), ctypes.c_void_p).value
+    _pauses, _next_look, _is_over = 0, 0.0, False
 
     def __init__(
-        self,
-        words_below: int,
-        inputs: bytes,
-        names: Mapping[str, Any],
-        arrays: Sequence[str],
-        requests: Sequence[Callable[["Run"], Any]],
-        may_go_on: Callable[[], bool],
+        self, setting: Setting, inputs: bytes, names: Mapping[str, Any], state: Sequence[object]
     ) -> None:
-        self.middle = 8 * words_below
-        self.table = bytearray(self.middle) + inputs
-        self.address = ctypes.addressof(ctypes.c_char.from_buffer(self.table)) + self.middle
-        self._words = memoryview(self.table).cast("q")[:words_below]
-        self._words[Word.RUN], self._words[Word.EXIT] = id(self), -1
-        self.names, self._arrays = names, arrays
-        self._requests, self._may_go_on = requests, may_go_on
+        self._setting, self.names, self._state = setting, names, state
+        self.middle = middle = 8 * setting.words_below
+        self.table = table = bytearray(middle - _COMMON.size)
+        table += _COMMON.pack(0, 0, 0, id(self), -1, 0, 0) + inputs
+        self.address = ctypes.addressof(_at(table)) + middle
         self._buffers: dict[int, Array] = {}
-        self.built: dict[Any, Any] = {}
-        self.pauses, self._next_look = 0, time.monotonic() + _LOOK_SECONDS
-        self.is_over = False
+        self._built: dict[int, Array] = {}
 
-    def __getitem__(self, word: Word) -> int:
-        return self._words[word]
+    @property
+    def _words(self) -> memoryview:
+        return memoryview(self.table)[: self.middle].cast("q")
+
+    @property
+    def has_left(self) -> bool:
+        return self._words[Word.EXIT] >= 0
+
+    def finish(self) -> tuple[int, int, int]:
+        """By which exit the procedure left, why, and about how much work it did."""
+        self._is_over = True
+        exit, reason, spent = _COMMON.unpack_from(self.table, self.middle - _COMMON.size)[-3:]
+        return exit, reason, spent + self._pauses * FUEL
 
     def __bool__(self) -> bool:
-        request = self[Word.REQUEST]
-        if request == Request.PAUSE:
-            self.pauses += 1
-            if time.monotonic() < self._next_look:
-                return True
-            self._next_look = time.monotonic() + _LOOK_SECONDS
-            return self._may_go_on()
-        if request == Request.GROW:
-            return self._grow(self[Word.FIRST], self[Word.SECOND])
-        try:
-            self._requests[request - len(Request)](self)
-        finally:
-            self.built.clear()
-        return True
+        request, first, second = _COMMON.unpack_from(self.table, self.middle - _COMMON.size)[:3]
+        if request >= _OWN_REQUESTS:
+            try:
+                self._setting.requests[request - _OWN_REQUESTS](self)
+            finally:
+                self._built.clear()
+            return True
+        return self._grow(first, second) if request else self._may_go_on()
+
+    def _may_go_on(self) -> bool:
+        """A signal handler or another thread may have changed what the loop has read."""
+        self._pauses += 1
+        if time.monotonic() < self._next_look:
+            return True
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        entered = self._setting.enter(*self._state)
+        return entered is not None and entered[0] == self.table[self.middle :]
 
     def _grow(self, entry: int, needed: int) -> bool:
         size = min(2 * needed, needed + 2**24) + 4 * _ALIGNMENT
@@ -118,7 +140,7 @@ class Run:
             memory = np.empty(size + _ALIGNMENT, np.uint8)
         except MemoryError:
             return False
-        address = memory.__array_interface__["data"][0]
+        address = memory.ctypes.data
         self._buffers[-entry] = memory[-address % _ALIGNMENT :]
         self._words[entry], self._words[entry + 1] = address + -address % _ALIGNMENT, size
         return True
@@ -126,8 +148,8 @@ class Run:
     def array(self, dtype: DType, identity: int, *shape: int) -> Any:
         """An array that the procedure was given or has made. In the end it gets its own memory."""
         if identity < 0:
-            return self.names[self._arrays[~identity]]
-        if (key := ("array", identity)) not in self.built:
+            return self.names[self._setting.arrays[~identity]]
+        if identity not in self._built:
             view: Array = np.ndarray(shape, dtype, self._buffers[identity])
-            self.built[key] = view.copy() if self.is_over else view
-        return self.built[key]
+            self._built[identity] = view.copy() if self._is_over else view
+        return self._built[identity]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.compiler.ir import Array
 from opgauge.compiler.runtime import Target, get_target
 from opgauge.compiler.tracer import Explanation
 from opgauge.compiler.tracer.dispatch import kernels
@@ -48,9 +49,14 @@ def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Any) -> Callable[.
     if "power" in kernel.graph.op_counts():
         return lambda *arrays: None
     reference = get_target("reference")
-    if kernel.sized:
-        return lambda *arrays: kernels.build(kernel.given(arrays), reference, passes)(*arrays)
-    return kernels.build(kernel, reference, passes)
+    built: dict[object, Callable[..., Any]] = {}
+
+    def run(*arrays: Array) -> Any:
+        if (shapes := tuple(x.shape for x in arrays)) not in built:
+            built[shapes] = kernels.build(kernel.given(arrays), reference, passes)
+        return built[shapes](*arrays)
+
+    return run
 
 
 def check_loops(

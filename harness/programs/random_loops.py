@@ -117,7 +117,7 @@ loop: for {new} in range(n):; for {new} in range(n):; for {new} in range(1, n - 
     for {new}, y in enumerate({float_array}):; for {new}, q, y in zip(range(n), u, b):;
     for {new} in range(0, n, 1 + {counter}):; for {new}, r in enumerate(m[::-1]):;
     for {new}, q in ((0, 1), (2, -1)):; while {new} < n - 1:; while {new} < n - 1 and ({test}):;
-    while True:
+    while True:; while {new} > 0 and ({test}):; while {new} > -2:
 int_name: k; q
 real_name: x; y
 extreme: min; max
@@ -240,9 +240,11 @@ class _Writer:
         header = self.expand("loop", 1, new=name)
         while not depth and ("i0" in header or "(3)" in header or "((" in header):
             header = self.expand("loop", 1, new=name)  # a short loop would be unrolled
-        yield from [f"{name} = -1"] * header.startswith("while")
+        falls = header.startswith(f"while {name} >")
+        start = self.choice.choice(["n", "n - 1", *self.counters[1:]]) if falls else "-1"
+        yield from [f"{name} = {start}"] * header.startswith("while")
         yield header
-        yield from [f"    {name} += 1"] * header.startswith("while")
+        yield from [f"    {name} {'-' if falls else '+'}= 1"] * header.startswith("while")
         yield from [f"    if {name} >= n:", "        break"] * (header == "while True:")
         self.counters.append(name)
         yield from self.block(count, depth)

@@ -13,9 +13,10 @@ from opgauge.compiler.codegen.llvm.writer import (
     integer,
     memory_type,
 )
-from opgauge.compiler.ir.types import BOOL
+from opgauge.compiler.ir.types import BOOL, I64
 from opgauge.compiler.loops.control import (
     TABLE,
+    WORD,
     Block,
     Branch,
     Invoke,
@@ -31,6 +32,7 @@ from opgauge.compiler.loops.control import (
     Write,
 )
 from opgauge.compiler.loops.expr import Expr, walk
+from opgauge.compiler.loops.integers import FORMS, bounds
 
 _RARE = (1, 4096)
 
@@ -114,7 +116,9 @@ class _Emitter:
                 self.registers[register] = self.value(value)
             case Read(register, place):
                 kind = memory_type(place.dtype)
-                x = out.let(kind, 0, f"load {kind}, {self.access(place)}")
+                low, high = register.bounds
+                span = f", !range !{{i64 {low}, i64 {high + 1}}}" * (high < WORD[1])
+                x = out.let(kind, 0, f"load {kind}, {self.access(place)}{span}")
                 is_flag = place.dtype == BOOL
                 self.registers[register] = out.binary("icmp ne", x, integer(0)) if is_flag else x
             case Write(place, value):
@@ -169,6 +173,8 @@ class _Emitter:
                 values[term] = self.registers[term]
             elif term.op == "const":
                 values[term] = constant(term.data, term.dtype)
+            elif term.op in FORMS and term.dtype == I64 and bounds(term) != WORD:
+                values[term] = out.binary(f"{term.op} nsw", *(values[arg] for arg in term.args))
             elif term.op == "overflows":
                 name, pair = f"llvm.s{term.data}.with.overflow.i64", Reg("", "{i64, i1}")
                 both = out.call(name, pair, *(values[arg] for arg in term.args))

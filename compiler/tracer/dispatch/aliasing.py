@@ -1,5 +1,6 @@
 """Guards that what a trace took for separate objects, and wrote to, is separate on every run."""
 
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import Any
 
@@ -11,7 +12,7 @@ from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.factory import MUTATED, OBJECTS
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
 from opgauge.compiler.tracer.state.memory import USED, WRITTEN
-from opgauge.compiler.tracer.state.trackers import AttributeTracker
+from opgauge.compiler.tracer.state.trackers import AttributeTracker, Tracker
 from opgauge.compiler.tracer.state.variables import DictVariable, ObjectVariable
 
 
@@ -37,17 +38,28 @@ def _guard_distinct(graph: FunctionGraph, trackers: list[object]) -> None:
 def _guard_arrays(graph: FunctionGraph) -> None:
     written = {storage.root for storage in graph.get(WRITTEN, ())}
     roots = list(dict.fromkeys(storage.root for storage in graph.get(USED, ())))
-    if not written or (count := len(roots)) < 2:
+    if not written or len(roots) < 2:
         return
     changed = frozenset(i for i, root in enumerate(roots) if root in written)
     known = frozenset(layouts.overlapping(*(root.real for root in roots)))
-    arrays = ", ".join(f"{{{i}}}" for i in range(count + 2))
-    test = f"{{{count + 2}}}({arrays})"
-    if all(type(x.real) is np.ndarray and x.real.flags.owndata for x in roots):
+    guard_by(graph, [(x.tracker, x.real) for x in roots], _apart, changed, known)
+
+
+def guard_by(
+    graph: FunctionGraph,
+    arrays: Sequence[tuple[Tracker | None, object]],
+    test: Callable[..., bool],
+    *others: object,
+) -> None:
+    """Guards `test(*arrays, *others)`, which holds now, and so must if arrays stay apart."""
+    count = len(arrays)
+    last = count + len(others)
+    template = f"{{{last}}}({', '.join(f'{{{i}}}' for i in range(last))})"
+    if all(type(x) is np.ndarray and x.flags.owndata for _, x in arrays):
         # Different arrays that own their memory cannot overlap, which is much quicker to see.
         owners = " and ".join(f"{{{i}}}.flags.owndata" for i in range(count))
-        test = f"({owners} and {_distinct(count)}) or {test}"
-    graph.guard(test, *(x.tracker for x in roots), changed, known, _apart)
+        template = f"({owners} and {_distinct(count)}) or {template}"
+    graph.guard(template, *(tracker for tracker, _ in arrays), *others, test)
 
 
 def _apart(*arguments: Any) -> bool:

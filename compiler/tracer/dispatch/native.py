@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import compress, takewhile
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from opgauge.compiler.ir import Array
 from opgauge.compiler.ir.collector import collector_paused
 from opgauge.compiler.loops.control import ZERO
 from opgauge.compiler.runtime import procedures
-from opgauge.compiler.runtime.procedures import Run, Word
+from opgauge.compiler.runtime.procedures import Run, Setting
 from opgauge.compiler.tracer.bytecode.decoding import Listing
 from opgauge.compiler.tracer.bytecode.flow import constant_slots, loops_of
 from opgauge.compiler.tracer.bytecode.resume import resumable, resumed, same_line
+from opgauge.compiler.tracer.dispatch.aliasing import guard_by
 from opgauge.compiler.tracer.dispatch.segments import Segment, errors_are_quiet
 from opgauge.compiler.tracer.loops import series
-from opgauge.compiler.tracer.loops.context import FUEL, AlwaysSpecial, Context, Lessons, Refused
-from opgauge.compiler.tracer.loops.exits import Reason, Saved
+from opgauge.compiler.tracer.loops.context import AlwaysSpecial, Context, Lessons, Refused
+from opgauge.compiler.tracer.loops.exits import Exit, Reason
 from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, Cursor
 from opgauge.compiler.tracer.loops.walker import LoopTrace, Walker
 from opgauge.compiler.tracer.state import layouts
@@ -37,7 +39,9 @@ MAX_TRANSLATIONS = 8
 # Of source. LLVM takes about half a second for so many, and Numba several.
 MAX_LINES = {"cpu": 7000, "numba": 500}
 # Rough nanoseconds: for going in and out, and what Python would take for a unit of work.
-ENTRY_COST, UNIT_GAIN = 6000, 10
+ENTRY_COST, UNIT_GAIN = 5000, 10
+# As plain numbers, since an enum is slow to look into.
+_SPECIAL, _UNSUITED, _REASONS = int(Reason.SPECIAL), int(Reason.UNSUITED), len(Reason)
 _resumable = lru_cache(maxsize=256)(resumable)
 
 
@@ -64,8 +68,9 @@ def translate(
         arrays = cx.inputs.arrays
         if cx.writes and len(arrays) > 1:
             apart = _are_apart(*(x.value for x in arrays))
-            template = f"{{}}({', '.join(['{}'] * len(arrays))}) is {apart}"
-            cx.graph.guard(template, _are_apart, *(x.tracker for x in arrays))
+            guard_by(
+                cx.graph, [(x.tracker, x.value) for x in arrays], _are_apart if apart else _meet
+            )
             lessons.are_new |= apart != lessons.apart
             lessons.apart = apart
         if not lessons.are_new:
@@ -73,8 +78,12 @@ def translate(
     raise Refused("the types of its variables do not settle")
 
 
-def _are_apart(*arrays: Any) -> bool:
+def _are_apart(*arrays: Array) -> bool:
     return not layouts.overlapping(*arrays)
+
+
+def _meet(*arrays: Array) -> bool:
+    return not _are_apart(*arrays)
 
 
 def _translate_once(
@@ -107,7 +116,7 @@ def _translate_once(
 def _enumerates(listing: Listing, head: int) -> bool:
     """Whether a `for` itself calls `enumerate`, so that nothing else has its iterator."""
     line = listing.instructions[head].line
-    before = itertools.takewhile(lambda x: x.line >= line, listing.instructions[head - 1 :: -1])
+    before = takewhile(lambda x: x.line >= line, listing.instructions[head - 1 :: -1])
     return any(("load_global", "enumerate") in each.steps for each in before)
 
 
@@ -147,9 +156,7 @@ def for_alike(segment: Callable[..., Any], state: Sequence[Any], sizes: bool) ->
 class _Runner:
     def __init__(self, point: Point, cx: Context, native: Callable[[int], None]) -> None:
         self.point, self.native, self.is_stale = point, native, False
-        self.exits, self.assumptions, self.requests = cx.exits, cx.assumptions, cx.requests
-        self.words_below = cx.code.words_below
-        self.arrays = [cx.graph.name(x.tracker) for x in cx.inputs.arrays]
+        self.exits, self.assumptions = cx.exits, cx.assumptions
         formats, names = zip(*cx.inputs.words)
         lines = list(map(str, dict.fromkeys(cx.graph.checks)))
         lines += ["names = locals()", f"return pack({', '.join(names)}), names"]
@@ -158,61 +165,54 @@ class _Runner:
         header = f"def enter({', '.join(['fn', *point.parameters])}):\n try:"
         exec("\n  ".join([header, *lines]) + "\n except Exception: return", scope)
         self.enter = scope["enter"]
+        arrays = [cx.graph.name(x.tracker) for x in cx.inputs.arrays]
+        requests = [script.run for script in cx.requests]
+        self.setting = Setting(cx.code.words_below, arrays, requests, self.enter)
 
     def __call__(self, *state: Any) -> Any:
         if self.is_stale or (entered := self.enter(*state)) is None:
             return None
         if not errors_are_quiet():
             return self.point.in_python, state[1:], 0
-        words, names = entered
-
-        def may_go_on() -> bool:
-            """A signal handler or another thread may have changed what the loop has read."""
-            return bool((self.enter(*state) or [None])[0] == words)
-
-        run, error = (
-            Run(self.words_below, words, names, self.arrays, self.requests, may_go_on),
-            None,
-        )
+        run, error = Run(self.setting, entered[0], entered[1], state), None
         try:
             self.native(run.address)
         except BaseException as raised:
-            if run[Word.EXIT] < 0:  # it never started
+            if not run.has_left:
                 raise
             error = raised
-        reason, run.is_over = run[Word.REASON], True
-        if reason == Reason.UNSUITED and error is None:
+        exit, reason, work = run.finish()
+        if reason == _UNSUITED and error is None:
             return None
-        if reason >= len(Reason):
-            self.point.routine.session.wrong_lines.add(self.assumptions[reason - len(Reason)])
+        if reason >= _REASONS:
+            self.point.routine.session.wrong_lines.add(self.assumptions[reason - _REASONS])
             self.is_stale = True
-        frames, dropped = self.exits[run[Word.EXIT]]
-        dropped(run)
-        gain = (run[Word.SPENT] + run.pauses * FUEL) * UNIT_GAIN - ENTRY_COST
-        return *self._go_on(run, frames, error, reason == Reason.SPECIAL), gain
+        point, state = self._go_on(run, self.exits[exit], error, reason == _SPECIAL)
+        return point, state, work * UNIT_GAIN - ENTRY_COST
 
     def _go_on(
-        self, run: Run, frames: Sequence[Saved], error: BaseException | None, in_python: bool
+        self, run: Run, exit: Exit, error: BaseException | None, in_python: bool
     ) -> tuple[Point, tuple[Any, ...]]:
         """Functions that were inlined finish in CPython, the innermost first."""
-        saved = [(at, [get(run) for get in at.places]) for at in frames]
-        returned: list[Any] = []
+        returned: list[object] = []
+        frames = exit.script.run(run)
         while True:
-            at, places = saved.pop()
-            index, instruction = at.index + len(returned), at.listing.instructions[at.index]
+            function, *places = frames.pop()
+            listing, index = exit.places[len(frames)]
             if error is not None:
-                error = _passed_through(at.listing, instruction.line, error)
+                instruction = listing.instructions[index]
+                error = _passed_through(listing, instruction.line, error)
                 depth = instruction.handler.depth if instruction.handler else 0
-                index, places = at.index, [*places[: len(at.listing.slots) + depth], error]
-            else:
-                places += returned
+                places = [*places[: len(listing.slots) + depth], error]
+            elif returned:
+                index, places = index + 1, places + returned
             filled = tuple([x is not NULL for x in places])
-            state, raising = tuple([x for x in places if x is not NULL]), error is not None
-            if not saved:
+            state, raising = tuple(compress(places, filled)), error is not None
+            if not frames:
                 break
             try:
-                code = _resumable(at.listing, index, filled, raising)
-                returned, error = [resumed(code, at.function(run), state)()], None
+                code = _resumable(listing, index, filled, raising)
+                returned, error = [resumed(code, function, state)()], None
             except BaseException as raised:
                 returned, error = [], raised
         point = self.point.routine.point(index, filled, (), in_python or raising, raising)

@@ -29,6 +29,7 @@ from opgauge.compiler.loops.integers import (
     at_pass,
     below,
     bounds,
+    combine,
     integer,
     known,
     minus,
@@ -36,11 +37,12 @@ from opgauge.compiler.loops.integers import (
     set_in,
     times,
 )
-from opgauge.compiler.runtime.procedures import Request, Run, Word
-from opgauge.compiler.tracer.loops.exits import RUN, Getter, Position, Reason, Saved, Saver
+from opgauge.compiler.runtime.procedures import FUEL, Request, Run, Word
+from opgauge.compiler.tracer.loops.exits import RUN, Exit, Position, Reason, Saver, Script
 from opgauge.compiler.tracer.loops.inputs import Inputs
 from opgauge.compiler.tracer.loops.values import (
     Array,
+    Cursor,
     Made,
     Memory,
     dense_strides,
@@ -52,12 +54,10 @@ from opgauge.compiler.tracer.state.breaks import Retrace
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
 from opgauge.compiler.tracer.state.variables import ConstantVariable, Variable
 
-# Signals are looked at after this much work. A unit is an instruction or an element.
-FUEL = 500_000
 # From this size on, a graph's kernels, which are fused and use every core, do better.
 LARGE = 2**15
 MAX_WRONG_LINES = 2
-_NEAR = 1024
+_NEAR, _FAR = 1024, integer(2**62)
 
 Line = tuple[CodeType, int]
 # Takes a reduction, its arguments and keywords, and an array that holds its result.
@@ -82,6 +82,7 @@ class Lessons:
 
     wrong: set[Line]  # lines on which an index was negative, or a slice was cut short
     carried: dict[Hashable, list[Variable]] = field(default_factory=dict)
+    steps: dict[Hashable, int | None] = field(default_factory=dict)  # None if not always the same
     apart: bool = True
     are_new: bool = False
 
@@ -103,6 +104,19 @@ class Counted:
     checkpoint: Checkpoint
     counter: Register
     count: Expr
+    outer: Counted | None  # the loop around it, if all its passes come here
+
+
+@dataclass(eq=False)
+class Moving:
+    """An int that changes by the same `step` on each pass of a `while`."""
+
+    before: Block
+    checkpoint: Checkpoint
+    start: Expr
+    step: int
+    # Where it is used as an index, and the size of that axis.
+    limits: list[tuple[Block, Expr]] = field(default_factory=list)
 
 
 class Context:
@@ -123,9 +137,10 @@ class Context:
         self.counted: Counted | None = None  # the innermost loop, if all its passes come here
         self.head: Block | None = None  # of the loop that was entered last
         self.carried: list[Register] = []  # the identities of arrays that go from pass to pass
-        self.exits: list[tuple[list[Saved], Getter]] = []
+        self.moving: dict[Expr, Moving] = {}
+        self.exits: list[Exit] = []
         self.assumptions: list[Line] = []
-        self.requests: list[Getter] = []
+        self.requests: list[Script] = []
         self.problems: list[str] = []  # why paths were left to Python
         self.steps = self.sweeps = 0
         self._when = TRUE
@@ -143,9 +158,10 @@ class Context:
                 save, checkpoint.block = Saver(self.graph, code), block
                 code.write(word(Word.REASON), block.parameter(I64))
                 code.write(word(Word.EXIT), integer(len(self.exits)))
-                code.write(word(Word.SPENT), code.spend(ZERO))
-                frames = list(map(save.position, checkpoint.frames))
-                self.exits.append((frames, save(checkpoint.dropped)))
+                cursors = (x for at in checkpoint.frames for x in at.stack if isinstance(x, Cursor))
+                spent = combine((code.spend(ZERO), 1), *((x.unspent, -1) for x in cursors))
+                code.write(word(Word.SPENT), spent)
+                self.exits.append(save.exit(checkpoint.frames, checkpoint.dropped))
         return Jump(checkpoint.block, (reason if isinstance(reason, Expr) else integer(reason),))
 
     @contextmanager
@@ -166,12 +182,12 @@ class Context:
 
     def assume(self, condition: Expr) -> bool:
         """Whether code may rely on what usually holds. If it fails, the loop is compiled anew."""
-        if condition is FALSE or not self._may_assume():
+        if condition is FALSE or not self.may_assume():
             return self.code.knows(condition)
         self.require(condition, self._assumption())
         return True
 
-    def _may_assume(self) -> bool:
+    def may_assume(self) -> bool:
         return self.line not in self.lessons.wrong and len(self.lessons.wrong) <= MAX_WRONG_LINES
 
     def _assumption(self) -> int:
@@ -189,7 +205,7 @@ class Context:
             index = plus(index, size)
         elif is_near_zero and self.counted and set_in(index) < self.counted.counter.block:
             index = wrapped
-        if self._holds_throughout(index, size):
+        if self._holds_throughout(index, size) or self._holds_on_one_side(index, size):
             return index
         if low < 0 <= high and not is_near_zero and self.assume(below(index, size)):
             return index
@@ -202,7 +218,14 @@ class Context:
         loop, code = self.counted, self.code
         if code.knows(below(index, size)):
             return True
-        if loop is None or set_in(size) >= loop.counter.block or not self._may_assume():
+        if loop is None or not self.may_assume() or not self._check_before(loop, index, size):
+            return False
+        code.block.required.add(below(index, size))
+        return True
+
+    def _check_before(self, loop: Counted, index: Expr, size: Expr, unless: Expr = FALSE) -> bool:
+        """The check moves out of as many loops as it can. It does not count if `unless` holds."""
+        if max(set_in(size), set_in(unless)) >= loop.counter.block:
             return False
         first, second, last = (
             at_pass(index, loop.counter, n) for n in (ZERO, ONE, minus(loop.count, ONE))
@@ -210,15 +233,37 @@ class Context:
         if not (first and second and last):
             return False
         may_wrap = bounds(index) == WORD and known(minus(second, first)) not in (-1, 0, 1)
-        ends = below(first, size), below(last, size)
-        if may_wrap or FALSE in ends or (self.inputs.evaluate(first) or 0) < 0:
+        is_outside = FALSE in (below(first, size), below(last, size))
+        if may_wrap or is_outside or (self.inputs.evaluate(first) or 0) < 0:
             return False
-        with code.at(loop.before):
-            for end in ends:
-                if not code.knows(holds := end | at_most(loop.count, ZERO)):
-                    code.require(holds, self.exit(loop.checkpoint, self._assumption()))
-        code.block.required.add(below(index, size))
+        unless |= at_most(loop.count, ZERO)
+        for end in dict.fromkeys([first, last]):
+            if not (loop.outer and self._check_before(loop.outer, end, size, unless)):
+                self.assume_before(loop.before, loop.checkpoint, below(end, size) | unless)
         return True
+
+    def assume_before(self, block: Block, checkpoint: Checkpoint, condition: Expr) -> None:
+        with self.code.at(block):
+            if not self.code.knows(condition):
+                self.code.require(condition, self.exit(checkpoint, self._assumption()))
+
+    def _holds_on_one_side(self, index: Expr, size: Expr) -> bool:
+        """In a `while`, an index that only falls or only rises can leave the axis at one end."""
+        for register in sorted(index.leaves & self.moving.keys(), key=lambda x: x.serial):
+            moving = self.moving[register]
+            first, second = (at_pass(index, register, plus(moving.start, n)) for n in (ZERO, ONE))
+            is_steady = set_in(size) < register.block and self.may_assume()
+            if first and second and is_steady and minus(second, first) is ONE:
+                ends = (ZERO, _FAR) if moving.step > 0 else (minus(ZERO, _FAR), minus(size, ONE))
+                starts_inside = at_most(ends[0], first) & at_most(first, ends[1])
+                if starts_inside is FALSE or self.inputs.evaluate(starts_inside) == 0:
+                    return False
+                self.assume_before(moving.before, moving.checkpoint, starts_inside)
+                self.require(index < size if moving.step > 0 else index >= 0, self._assumption())
+                self.code.block.required.add(below(index, size))
+                moving.limits.append((self.code.block, size))
+                return True
+        return False
 
     def wrote(self) -> None:
         self.has_written = self.writes = True
@@ -235,10 +280,11 @@ class Context:
         self.require(answer > 0, select(answer < 0, integer(Reason.RAISED), integer(refusal)))
 
     def call_back(self, call: Made) -> None:
-        self.requests.append(Saver(self.graph, self.code)(call))
+        self.requests.append(Saver(self.graph, self.code).call(call))
         self.ask(len(Request) + len(self.requests) - 1)
 
     def spend(self, work: Expr) -> None:
+        """Adds to the work done, and pauses once that is much."""
         total, self._paused_in = self.code.spend(work), self.code.block
         with self.code.rarely(total > FUEL):
             self.ask(Request.PAUSE, refusal=Reason.LEFT)

@@ -3,15 +3,15 @@
 import enum
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from operator import itemgetter
+from functools import cached_property
 from struct import Struct
-from types import MethodType
-from typing import Any
+from types import MethodType, NoneType
+from typing import Any, NamedTuple
 
 from opgauge.compiler.ir.types import I64
 from opgauge.compiler.loops.complexes import parts
 from opgauge.compiler.loops.control import Procedure, word
-from opgauge.compiler.loops.expr import TRUE, Expr
+from opgauge.compiler.loops.expr import Expr
 from opgauge.compiler.runtime.procedures import Run
 from opgauge.compiler.tracer.bytecode.decoding import Listing
 from opgauge.compiler.tracer.loops.values import (
@@ -19,12 +19,13 @@ from opgauge.compiler.tracer.loops.values import (
     Cursor,
     Made,
     Number,
+    Option,
     Series,
     Unbound,
-    boxed,
 )
 from opgauge.compiler.tracer.state.function_graph import FunctionGraph
 from opgauge.compiler.tracer.state.variables import (
+    NONE,
     NULL,
     ConstantVariable,
     MethodVariable,
@@ -32,7 +33,6 @@ from opgauge.compiler.tracer.state.variables import (
     Variable,
 )
 
-Getter = Callable[[Run], Any]
 # As a part of a `Made`, this stands for the run itself.
 RUN = Variable()
 
@@ -57,86 +57,100 @@ class Position:
     stack: tuple[Variable, ...]
 
 
-@dataclass(frozen=True)
-class Saved:
-    """A `Position` as it can be read back. `places` gives the slots, then the stack."""
+class Script:
+    """Source that rebuilds objects from a run's table. Few are needed, so it is compiled late."""
 
-    function: Getter
-    listing: Listing
-    index: int
-    places: list[Getter]
+    def __init__(self) -> None:
+        self.lines = ["table, middle, names = run.table, run.middle, run.names"]
+        self.scope: dict[str, Any] = {}
+
+    @cached_property
+    def run(self) -> Callable[[Run], Any]:
+        exec("\n ".join(["def script(run):", *self.lines]), self.scope)
+        return self.scope["script"]  # type: ignore[no-any-return]
+
+
+class Exit(NamedTuple):
+    """For each frame, the outermost first, the script gives its function, slots and stack."""
+
+    places: list[tuple[Listing, int]]
+    script: Script
 
 
 class Saver:
     """Writes values to the table. Each is built once, so that what was one object stays one."""
 
     def __init__(self, graph: FunctionGraph, code: Procedure) -> None:
-        self.graph, self.code = graph, code
-        self._getters: dict[Variable, Getter] = {}
+        self.graph, self.code, self.script = graph, code, Script()
+        self._names: dict[Variable, str] = {RUN: "run"}
 
-    def position(self, at: Position) -> Saved:
+    def exit(self, frames: Sequence[Position], dropped: Variable) -> Exit:
+        self._name(dropped)
+        self.script.lines.append(f"return [{', '.join([self._frame(at) for at in frames])}]")
+        return Exit([(at.listing, at.index) for at in frames], self.script)
+
+    def call(self, call: Made) -> Script:
+        self._name(call)
+        return self.script
+
+    def _frame(self, at: Position) -> str:
         live = at.listing.live[at.index]
         slots = [
-            x if live >> n & 1 or x.is_outside or x is NULL else ConstantVariable(None)
+            x if live >> n & 1 or x.is_outside or x is NULL else NONE
             for n, x in enumerate(at.slots[: len(at.listing.slots)])
         ]
-        return Saved(self(at.function), at.listing, at.index, list(map(self, [*slots, *at.stack])))
+        return f"[{', '.join(map(self._name, [at.function, *slots, *at.stack]))}]"
 
-    def __call__(self, x: Variable) -> Getter:
-        if x not in self._getters:
-            self._getters[x] = self._getter(x)
-        return self._getters[x]
-
-    def _getter(self, x: Variable) -> Getter:
+    def _name(self, x: Variable) -> str:
         if x is NULL or isinstance(x, ConstantVariable):
-            value = getattr(x, "value", NULL)
-            return lambda run: value
-        if x is RUN:
-            return lambda run: run
+            return self._constant(getattr(x, "value", NULL))
+        if x not in self._names:
+            text = self._expression(x)
+            self._names[x] = f"v{len(self._names)}"
+            self.script.lines.append(f"{self._names[x]} = {text}")
+        return self._names[x]
+
+    def _constant(self, value: object) -> str:
+        self.script.scope[name := f"k{len(self.script.scope)}"] = value
+        return name
+
+    def _expression(self, x: Variable) -> str:
         if x.is_outside:
-            fetch = itemgetter(self.graph.name(x.tracker))
-            return lambda run: fetch(run.names)
+            return f"names[{self.graph.name(x.tracker)!r}]"
         match x:
             case Number():
-                return self._number(x)
+                *others, last = x.options
+                choices = (f"{self._number(y)} if {self._word(y.when)} else " for y in others)
+                return "".join(choices) + self._number(last)
             case Array() | Series():
-                return self(x.source)
+                return self._name(x.source)
             case Cursor():
-                return self._call(advanced, [self(x.series), self._word(x.position)])
+                return self._call(advanced, self._name(x.series), self._word(x.position))
             case TupleVariable():
-                return self._call(lambda *items: items, list(map(self, x.items)))
+                return f"({''.join([f'{self._name(item)}, ' for item in x.items])})"
             case MethodVariable(function=Variable() as function):
-                return self._call(MethodType, [self(function), self(x.owner)])
+                return self._call(MethodType, self._name(function), self._name(x.owner))
         assert isinstance(x, Made), x
-        return self._call(x.function, list(map(self, x.parts)))
+        return self._call(x.function, *map(self._name, x.parts))
 
-    def _call(self, function: Callable[..., Any], args: Sequence[Getter]) -> Getter:
-        def get(run: Run) -> Any:
-            if get not in run.built:
-                run.built[get] = function(*[arg(run) for arg in args])
-            return run.built[get]
+    def _call(self, function: Callable[..., object], *arguments: str) -> str:
+        return f"{self._constant(function)}({', '.join(arguments)})"
 
-        return get
+    def _number(self, x: Option) -> str:
+        if x.kind in (Unbound, NoneType):
+            return self._constant(NULL if x.kind is Unbound else None)
+        value = self._word(x.value)
+        return value if x.kind is int else self._call(chr if x.kind is str else x.kind, value)
 
-    def _number(self, x: Number) -> Getter:
-        options = [(kind, self._word(value), self._word(when)) for kind, value, when in x.options]
-
-        def get(run: Run) -> Any:
-            kind, value, _ = next(x for x in options if x[2](run))
-            return NULL if kind is Unbound else boxed(kind, value(run))
-
-        return get
-
-    def _word(self, value: Expr) -> Getter:
+    def _word(self, value: Expr) -> str:
         if value.op == "const":
-            fixed = value is TRUE or value.number.item()
-            return lambda run: fixed
+            return self._constant(value.number.item())
         if value.dtype.kind == "c":
-            return self._call(complex, list(map(self._word, parts(value))))
+            return self._call(complex, *map(self._word, parts(value)))
         at = self.code.reserve(1)
         self.code.write(word(at, value.dtype), value)
         unpack = Struct("q" if value.dtype == I64 else value.dtype.char).unpack_from
-        return lambda run: unpack(run.table, run.middle + 8 * at)[0]
+        return self._call(unpack, "table", f"middle - {-8 * at}") + "[0]"
 
 
 def advanced(iterable: Any, count: int) -> Any:

@@ -41,6 +41,9 @@ _SMALL = 2**28
 _RANGES: tuple[Bounds, ...] = ((0, _SMALL), (-_SMALL, _SMALL), WORD)
 # Words of a NumPy array object. `runtime.support` checks that they are there.
 _DATA, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + n for n in (0, 2, 3))
+_FLAGS = 0x501  # row-major, aligned and writeable
+_USUAL = "{0}.dtype is {4} and {0}.ndim == {5} and {0}.flags.num & {6} == {7}"
+_USUAL += " and 1 not in {0}.shape and 0 < {0}.size <= {8}"
 _TEXT: dict[type, Any] = {
     bytes: c_api("PyBytes_AsString", c_void_p, py_object),
     str: c_api("PyUnicode_AsUTF8", c_void_p, py_object),
@@ -146,7 +149,13 @@ class Inputs:
                 graph.guard("{} is {}", x.tracker, other.tracker)
                 return self.read(other)  # type: ignore[return-value]
         kind, rank, is_usable, is_writeable, is_small, ones, layout = found = form(real)
-        graph.guard("type({0}) is {1} and {2}({0}) == {3}", x.tracker, np.ndarray, form, found)
+        test = "{2}({0}) == {3}"
+        if (
+            is_small and is_usable and not (layout or ones)
+        ):  # as is usual, and this much is quicker to see
+            test = f"({_USUAL} or {test})"
+        usual = real.dtype, rank, _FLAGS, real.flags.num & _FLAGS, _SMALL
+        graph.guard("type({0}) is {1} and " + test, x.tracker, np.ndarray, form, found, *usual)
         units, is_row_major, overlaps, is_uneven = layout or ((), True, False, False)
         if kind not in NUMPY_KINDS or not rank or not is_usable or is_uneven:
             raise GraphBreak(f"an array of dtype {real.dtype} and strides {real.strides}")

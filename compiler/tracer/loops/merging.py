@@ -70,6 +70,7 @@ def _number(block: Block, options: Sequence[Option], is_head: bool) -> Number:
     kinds, shared = dict.fromkeys(x.kind for x in options), {}
     for dtype in dict.fromkeys(x.value.dtype for x in options):
         spans = [bounds(x.value) for x in options if x.value.dtype == dtype == I64]
+        spans += [(0, 0)] * (0 < len(spans) < len(options))  # from a path that has none
         span = hull(*spans) if spans and not is_head else WORD
         shared[dtype] = joined(*(block.parameter(each, span) for each in part_dtypes(dtype)))
     if any(x.value.dtype != KINDS[x.kind] for x in options):

@@ -16,7 +16,17 @@ from opgauge.compiler.loops import integers
 from opgauge.compiler.loops.arithmetic import divmod_
 from opgauge.compiler.loops.complexes import conjugate, convert, joined, parts
 from opgauge.compiler.loops.control import ONE, WORD, ZERO
-from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, call, cast, const, prim, rarely, select
+from opgauge.compiler.loops.expr import (
+    FALSE,
+    TRUE,
+    Expr,
+    call,
+    cast,
+    const,
+    prim,
+    rarely,
+    select,
+)
 from opgauge.compiler.loops.integers import at_most, bounds, integer, known, overflows, within
 from opgauge.compiler.tracer.loops import complexes
 from opgauge.compiler.tracer.loops.context import AlwaysSpecial, Context
@@ -164,10 +174,11 @@ def float_power(x: Expr, y: Expr) -> Expr:
     """The C library's `pow`, which for about one `x` in a thousand is not `x * x` when `y` is 2."""
     if not _POW_IS_CLOSE or x.dtype != F64 or y is not const(2, F64):
         return call("pow", x, y)
-    # In this range it errs by under 0.513 units, so it gives `x * x` unless that is nearly a tie.
+    # From 2**-72 to 2**66, what it rounds is off by under 0.013 * 2**-53 of itself, so it gives
+    # `x * x` unless that is nearly a tie. Above, the scaling overflows; below, 2**-125 tips it.
     square = x * x
-    is_clear = (square + prim("fma", x, x, -square) * 1.028).eq(square)
-    is_safe = is_clear & (square < 2.0**64) & ((square > 2.0**-64) | x.eq(0))
+    error = prim("fma", abs(prim("fma", x, x, -square)) * 2.0**1012, 2.0**-1012, 2.0**-125)
+    is_safe = square + prim("fma", square, 0.013 * 2.0**-53, error) <= square
     return rarely(~is_safe, "pow", (x, y), square)
 
 

@@ -7,21 +7,33 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from opgauge.compiler.loops.control import ZERO, Block, Jump, Register
+from opgauge.compiler.ir.types import I64
+from opgauge.compiler.loops.control import ZERO, Block, Branch, Jump, Register
 from opgauge.compiler.loops.expr import Expr
-from opgauge.compiler.loops.integers import at_most, bounds, integer, least, minus, plus, times
+from opgauge.compiler.loops.integers import (
+    at_most,
+    bounds,
+    integer,
+    known,
+    least,
+    minus,
+    plus,
+    times,
+)
+from opgauge.compiler.runtime.procedures import FUEL
 from opgauge.compiler.tracer.bytecode.flow import loops_of, stored_in
 from opgauge.compiler.tracer.loops import arrays, merging
 from opgauge.compiler.tracer.loops.context import (
-    FUEL,
     AlwaysSpecial,
     Checkpoint,
     Context,
     Counted,
+    Line,
+    Moving,
     Refused,
 )
 from opgauge.compiler.tracer.loops.exits import Position, Reason
-from opgauge.compiler.tracer.loops.values import Cursor, Series
+from opgauge.compiler.tracer.loops.values import Cursor, Number, Option, Series
 from opgauge.compiler.tracer.python.interpreter import Frame, Trace
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.factory import describe
@@ -31,7 +43,7 @@ from opgauge.compiler.tracer.state.variables import (
     Variable,
 )
 
-_CALL_WORK, _FEW_PASSES, _STRETCHES = 50, 16, 4
+_CALL_WORK, _FEW_PASSES = 50, 16
 
 
 class Edge(NamedTuple):
@@ -40,6 +52,15 @@ class Edge(NamedTuple):
     block: Block
     places: list[Variable]  # the slots, then the stack
     checkpoint: Checkpoint
+
+
+class Brief(NamedTuple):
+    """A `while` that may do without its `pause`, if it makes at `most` so many passes."""
+
+    pause: Branch
+    sweeps: int  # how many came before it. They rely on the pause
+    most: int
+    line: Line
 
 
 @dataclass(eq=False)
@@ -53,7 +74,16 @@ class Head:
     # A long `for` goes in stretches, and between two goes back to `outer` to look at signals.
     outer: Head | None = None
     limit: Expr = ZERO
+    weight: int = 0  # the work that was counted in advance for each pass
+    brief: Brief | None = None
     came_back: bool = False
+
+
+def _as_int(x: Variable) -> Expr | None:
+    match x:
+        case Number(options=[Option(kind, value, _)]) if kind is int and value.dtype == I64:
+            return value
+    return None
 
 
 class Paths(Frame):
@@ -141,19 +171,17 @@ class Paths(Frame):
         cx, code, weight = self.cx, self.cx.code, len(span)
         steps = [step.name for index in span for step in self.listing.instructions[index].steps]
         weight += _CALL_WORK * steps.count("call")
+        is_innermost = not any(x in span[1:] for x in self.loops)
         if steps[0] != "for_iter":
-            self.heads[span.start] = self._head(span, is_for=False)
-            cx.spend(integer(weight))
+            self._open_while(span, weight, is_innermost)
             return
         if not isinstance(cursor := self.stack[-1], Cursor):
             raise Refused(f"iteration over {describe(cursor)}")
         count, stretch = cursor.series.length, FUEL // weight + 1
-        is_innermost = not any(x in span[1:] for x in self.loops)
         is_tiny = is_innermost and bounds(count)[1] <= _FEW_PASSES
         # Setting up stretches costs an inner loop as much as several passes.
-        most = _STRETCHES * stretch
-        seems_short = is_innermost and cx.head and cx.inputs.largest < most
-        is_short = is_tiny or (seems_short and cx.assume(at_most(count, integer(most))))
+        seems_short = is_innermost and cx.head and cx.inputs.largest < stretch
+        is_short = is_tiny or (seems_short and cx.assume(at_most(count, integer(stretch))))
         if is_short and not is_tiny:
             cx.spend(times(count, integer(weight)))
         checkpoint, before, outer, limit = self.here(), code.go_on(), None, count
@@ -164,8 +192,48 @@ class Paths(Frame):
             del cx.carried[carried:]
         head = self.heads[span.start] = self._head(span, is_for=True)
         head.outer, head.limit, counter = outer, limit, self._cursor.position
+        head.weight = 0 if is_tiny else weight
         assert isinstance(counter, Register)
-        head.counted = Counted(before, checkpoint, counter, count)
+        head.counted = Counted(before, checkpoint, counter, count, cx.counted)
+
+    def _open_while(self, span: range, weight: int, is_innermost: bool) -> None:
+        cx, entering = self.cx, self.slots.copy()
+        steps, most = cx.lessons.steps, FUEL // weight
+        counts = any(steps.get(self._key(n)) for n in range(len(entering)))
+        if may_be_short := is_innermost and counts and cx.inputs.largest < most and cx.may_assume():
+            cx.spend(integer(weight))
+        checkpoint, before = self.here(), cx.code.go_on()
+        head = self.heads[span.start] = self._head(span, is_for=False)
+        for n in head.varying:
+            step, register = steps.get(self._key(n)), _as_int(head.places[n])
+            if step and isinstance(register, Register) and (start := _as_int(cx.read(entering[n]))):
+                cx.moving[register] = Moving(before, checkpoint, start, step)
+        cx.spend(integer(weight))
+        if may_be_short:
+            assert isinstance(head.block.end, Branch)
+            head.brief = Brief(head.block.end, cx.sweeps, most, cx.line)
+
+    def _end_pass(self, head: Head, values: list[Variable]) -> None:
+        """Of a `while`. If each pass moves along a short axis, it need not look at signals."""
+        cx, steps, passed = self.cx, self.cx.lessons.steps, set(self.cx.code.block.ancestors())
+        for n in head.varying:
+            old, new = _as_int(head.places[n]), _as_int(values[n])
+            step = known(minus(new, old)) if old and new else None
+            if steps.get(key := self._key(n), step) != step or abs(step or 0) > _FEW_PASSES:
+                step = None
+            cx.lessons.are_new |= steps.get(key) != step
+            steps[key] = step
+        if (brief := head.brief) is None:
+            return
+        head.block.end, head.brief = brief.pause, None
+        movers = (cx.moving.get(x) for x in head.block.parameters)
+        for moving in filter(None, movers):
+            sizes = [size for block, size in moving.limits if block in passed]
+            if sizes and cx.sweeps == brief.sweeps:
+                cx.line, is_short = brief.line, at_most(sizes[0], integer(brief.most))
+                cx.assume_before(moving.before, moving.checkpoint, is_short)
+                head.block.end, head.brief = brief.pause.other, brief
+                return
 
     @property
     def _cursor(self) -> Cursor:
@@ -200,6 +268,8 @@ class Paths(Frame):
         if head.block not in cx.code.block.ancestors():
             raise Refused("a loop is entered in its middle")
         head.came_back = True
+        if head.counted is None:
+            self._end_pass(head, values)
         try:
             self._jump(head.block, [(head.places[n], values[n]) for n in head.varying])
         except merging.Wider:

@@ -19,6 +19,7 @@ from opgauge.compiler.loops.integers import (
     least,
     minus,
     plus,
+    set_in,
     times,
     within,
 )
@@ -63,7 +64,10 @@ def of_range(cx: Context, *args: Variable, source: Variable | None = None) -> Se
     )
     count = span if stride is ONE else floor_divmod(minus(plus(span, stride), ONE), stride)[0]
     if known(count := greatest(count, ZERO)) is None:
-        count = cx.code.let(count, (0, max(bounds(span)[1], 0)))
+        # If the loop around does not change it, it is set before, so that checks can move there.
+        is_steady = cx.counted and set_in(count) < cx.counted.counter.block
+        with cx.code.at(cx.code.blocks[set_in(count)] if is_steady else cx.code.block):
+            count = cx.code.let(count, (0, max(bounds(span)[1], 0)))
 
     def item(at: Expr) -> Variable:
         return number(int, plus(start, times(at, step)))

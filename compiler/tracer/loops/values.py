@@ -55,16 +55,13 @@ class Number(Variable):
     def constant(self) -> Any:
         if not self.is_constant:
             raise GraphBreak("a value that must be constant is not")
-        return boxed(self.options[0].kind, self.options[0].value.number.item())
+        kind, value = self.options[0].kind, self.options[0].value.number.item()
+        return None if kind is NoneType else chr(value) if kind is str else kind(value)
 
     def of(self, part: Callable[[Option], Expr]) -> Expr:
         """`part` of the option that holds."""
         *others, last = self.options
         return reduce(lambda rest, x: select(x.when, part(x), rest), others, part(last))
-
-
-def boxed(kind: type, value: Any) -> Any:
-    return None if kind is NoneType else chr(value) if kind is str else kind(value)
 
 
 def number(kind: type, value: Expr) -> Number:
@@ -117,6 +114,7 @@ class Cursor(Variable):
 
     series: Series
     position: Expr
+    unspent: Expr = ZERO  # work that has been counted for the passes still to come
 
 
 class Memory(NamedTuple):

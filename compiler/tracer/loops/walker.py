@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Sequence
-from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
-from opgauge.compiler.loops.control import ONE
+from opgauge.compiler.loops.control import ONE, ZERO
 from opgauge.compiler.loops.expr import FALSE, TRUE
-from opgauge.compiler.loops.integers import plus
+from opgauge.compiler.loops.integers import integer, minus, plus, times
 from opgauge.compiler.tracer.bytecode import primitives
 from opgauge.compiler.tracer.bytecode.decoding import Apply, Branch, Call, Literal
 from opgauge.compiler.tracer.loops import arrays, calls
@@ -120,7 +119,8 @@ class Walker(Paths):
         self._go(target, Made(finished, (cursor,)) if cursor.series is self.given else NONE)
         code.block = body
         try:
-            self.stack += [replace(cursor, position=plus(at, ONE)), cursor.series.item(at)]
+            left = times(minus(head.limit, at), integer(head.weight)) if head else ZERO
+            self.stack += [Cursor(cursor.series, plus(at, ONE), left), cursor.series.item(at)]
         except (GraphBreak, AlwaysSpecial) as error:
             raise Refused(str(error)) from error
         self._go(self.index + 1)
