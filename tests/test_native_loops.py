@@ -129,10 +129,37 @@ def test_a_rare_statement_that_is_not_modelled_leaves_and_comes_back():
         for i in range(len(x)):
             x[i] = x[i - 1] + i
             if i % 40 == 39:
-                log.append(i)
+                log.insert(0, i)
 
     report = check(function, np.zeros(100, int), [])
     assert sum(count for segment, count in report.runs.items() if segment.loop) >= 3
+
+
+def test_numbers_are_appended_without_leaving():
+    def function(x, first, second):
+        best = 0
+        for i in range(len(x)):
+            best = max(best, x[i])
+            first.append(best)
+            if i % 3:
+                second.append((i, x[i] > 0, 0.5))
+
+    x, shared = np.linspace(-1, 1, 3000, dtype=np.float32), []
+    for lists in (([], []), (shared, shared)):
+        report = check(function, x, *lists)
+        assert sum(count for segment, count in report.runs.items() if segment.loop) == 1
+
+
+def test_an_index_that_falls_may_still_wrap_around():
+    def function(x, j):
+        while x[j] < 90:
+            x[j] += j
+            j -= 1
+        return j
+
+    for start in (30, 45, 60):
+        check(function, np.arange(50) * 2 * (np.arange(50) > 44), start - 16)
+    check(function, np.zeros(50, int), 40)
 
 
 def test_an_iterator_that_others_hold_is_moved_on():

@@ -87,8 +87,7 @@ def assemble(
 ) -> bytes:
     """Object code for a module. With `export`, only those functions are kept, under new names.
 
-    A higher `opt` adds little but a second instruction scheduler, whose work the processor redoes.
-    A `level` of 1 or 2 runs LLVM's own pipeline, which scalar loops need.
+    Only scalar loops gain from a higher `opt`, and from LLVM's own pipeline at `level` 1 or 2.
     """
     machine = _machine(opt)
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:

@@ -8,7 +8,7 @@ import ctypes
 import enum
 import struct
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ _SIGNATURE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ALIGNMENT = 64
 # Signals are looked at after this much work. A unit is an instruction or an element.
 FUEL = 4_000_000
+LOG_ENTRIES, LOG_WORDS = 1024, 5  # an entry is its kind, then the numbers
 _LOOK_SECONDS = 0.002  # how often the guards are checked again, which costs far more than a pause
 # Longer code is mostly sweeps, which LLVM's slower passes do not improve.
 _MANY_LINES = 1500
@@ -61,7 +62,8 @@ def load(source: str, target: str) -> Callable[[int], None]:
     def build() -> bytes:
         if backend is not CPU:
             return backend.assemble(source, 1)[0]
-        return native.assemble(source, level=1 if source.count("\n") > _MANY_LINES else 2)
+        level = 1 if source.count("\n") > _MANY_LINES else 2
+        return native.assemble(source, opt=level, level=level)
 
     def link(data: bytes) -> Any:
         library = native.link([data], ["task0"])
@@ -73,6 +75,21 @@ def load(source: str, target: str) -> Callable[[int], None]:
     return loaded
 
 
+class Append(NamedTuple):
+    """A kind of entry in the log: numbers that are to be appended to the list of this name."""
+
+    name: str
+    kinds: Sequence[type]
+    is_tuple: bool
+
+    def items(self, entries: Array) -> Iterable[object]:
+        columns = []
+        for n, kind in enumerate(self.kinds, 1):
+            words: Array = entries[:, n : n + 1].view(np.int64 if kind is int else kind)[:, 0]
+            columns.append(words if issubclass(kind, np.generic) else words.tolist())
+        return zip(*columns) if self.is_tuple else columns[0]
+
+
 class Setting(NamedTuple):
     """What all the runs of a procedure share."""
 
@@ -81,6 +98,8 @@ class Setting(NamedTuple):
     requests: Sequence[Callable[["Run"], object]]
     # From the caller's state, the inputs and the objects by name. None if it is not for that state.
     enter: Callable[..., tuple[bytes, Mapping[str, Any]] | None]
+    appends: Sequence[Append]
+    log: int  # the word that counts its entries, which follow
 
 
 class Run:
@@ -112,11 +131,15 @@ class Run:
     def finish(self) -> tuple[int, int, int]:
         """By which exit the procedure left, why, and about how much work it did."""
         self._is_over = True
+        if self._setting.appends:
+            self._empty_log()
         exit, reason, spent = _COMMON.unpack_from(self.table, self.middle - _COMMON.size)[-3:]
         return exit, reason, spent + self._pauses * FUEL
 
     def __bool__(self) -> bool:
         request, first, second = _COMMON.unpack_from(self.table, self.middle - _COMMON.size)[:3]
+        if self._setting.appends:
+            self._empty_log()
         if request >= _OWN_REQUESTS:
             try:
                 self._setting.requests[request - _OWN_REQUESTS](self)
@@ -124,6 +147,21 @@ class Run:
                 self._built.clear()
             return True
         return self._grow(first, second) if request else self._may_go_on()
+
+    def _empty_log(self) -> None:
+        words, (*_, appends, first) = self._words, self._setting
+        start, words[first], count = self.middle + 8 * first + 8, 0, words[first]
+        entries = np.frombuffer(self.table, np.int64, count * LOG_WORDS, start).reshape(
+            -1, LOG_WORDS
+        )
+        kinds = entries[:, 0]
+        if count and (kinds == kinds[0]).all():
+            self.names[appends[kinds[0]].name].extend(appends[kinds[0]].items(entries))
+            return
+        items = [iter(x.items(entries[kinds == n])) for n, x in enumerate(appends)]
+        lists = [self.names[x.name] for x in appends]
+        for n in kinds.tolist():
+            lists[n].append(next(items[n]))
 
     def _may_go_on(self) -> bool:
         """A signal handler or another thread may have changed what the loop has read."""

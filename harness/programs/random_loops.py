@@ -51,7 +51,9 @@ integer+: ({integer} + {integer}); ({integer} - {integer}); ({integer} * {small_
     np.count_nonzero({vector} > {small_real}); clamp({integer}, 0, {small_integer});
     divmod({integer}, {small_integer})[{axis}]; ({integer} or {integer}); ord(word[{position}]);
     (w[:{end}] @ u).sum(); (u[:{counter}] @ w[:{counter}])[{position}];
-    first_above(a, {small_real})
+    first_above(a, {small_real}); ({small_integer} ** {counter}); len({float_array}[{mask}]);
+    {int_array}[{mask}].sum(); np.cumsum({int_slice}).sum(); w[w > {counter}][::2].sum();
+    w[:{end}].reshape(-1)[{position}]; w.reshape({counter} + 1, -1)[-1].sum()
 real: {small_real}; x; x; y
 real+: ({real} + {real}); ({real} - {real}); ({real} * {small_real}); ({real} * {small_real});
     ({real} / {real}); ({real} + {integer}); ({integer} / {small_integer});
@@ -73,6 +75,7 @@ complex_statement: g = {complex}; g {sign}= {complex}; c[{position}] = {complex}
     c[{position}] {sign}= {complex}; x = abs({complex}); y = c[{position}].imag + g.real;
     c[:{counter}] {sign}= {complex} * c[:{counter}][::-1]; c[:] = c * {vector} / (c + 1);
     a[:] = abs(c ** 2); k += {complex} == {complex}; c[{end}:] = np.exp(1j * {real});
+    c[{end}:] += c[{end}:] - {small_complex}; c[:] = -c.copy(); c[1:] = c[:-1];
     g = (u + 1j * v) @ (p - 2j)
 test: {counter} % 2; {counter} > 2; {small_real} > 0
 test+: {integer} {compare} {integer}; {real} {compare} {real}; {real} {compare} {integer};
@@ -89,7 +92,12 @@ vector+: ({vector} {sign} {vector}); ({vector} {sign} {real}); ({small_real} * {
     (abs({float_array}) ** 1.5); np.sqrt(abs({float_array}));
     np.exp({float_array}[::-1]); np.clip({float_array}, 0, 2);
     {float_array}.copy(); np.zeros(n);
-    abs(m).max(axis={axis})
+    abs(m).max(axis={axis}); np.roll({vector}, {small_integer}); np.cumsum({vector});
+    np.roll(m, {counter}, axis={axis})[{position}]; np.arange({counter}, n + {counter});
+    np.concatenate(({vector}[:{counter}], {vector}[{counter}:])); np.full(n, {small_real});
+    np.diff(np.hstack([{vector}, a[:1]])); (m + np.eye(n))[{position}]; m[p][{position}];
+    (m * 2).ravel()[{counter} : n + {counter}]; np.transpose(m, (1, 0))[{position}]
+mask: a > {small_real}; u % 2 == 0; p < {counter}; {vector} > {small_real}
 statement: {int_name} = {integer}; {int_name} {sign}= {small_integer}; {int_name} += {integer};
     {int_name} {bits}= {integer}; {real_name} = {real}; {real_name} += {real}; {real_name} = {real};
     {real_name} {sign}= {small_real}; k, q = q, {integer}; x, y = {real}, x; z = {real};
@@ -105,9 +113,15 @@ statement: {int_name} = {integer}; {int_name} {sign}= {small_integer}; {int_name
     a[:{counter}] += {small_real} * a[:{counter}][::-1]; m[{end}:, {end}:] -= {small_real};
     m[{counter}:, :] -= np.outer(m[{counter}:, {position}], {vector}); m[1:, :] += m[:-1, :] * 0.5;
     m[:{counter}, :{counter}] = m[:{counter}, :{counter}].T; r = {float_array}[{end}:];
-    r = {vector}; {int_slice}[...] += 1; w[{position}] = {int_array}; np.add({vector}, 1, out=t)
+    r = {vector}; {int_slice}[...] += 1; w[{position}] = {int_array}; np.add({vector}, 1, out=t);
+    {float_array}[{mask}] = {real}; {float_array}[p < {counter}] {sign}= {small_real};
+    m[m > {small_real}] *= 0.5; m[[{position}, {position}]] = m[[{position}, {position}]];
+    {float_array}[p[:{counter}]] = {vector}[:{counter}]; a[:3] = np.cross({vector}[:3], b[-3:]);
+    log.append({integer}); log.append(({counter}, {real})); r = m.reshape(1, n, -1);
+    m.reshape(-1)[1 : n + 1] += m[0]; np.subtract({vector}, t, t);
+    w -= w.min(axis={axis}, keepdims=True)
 rare_statement: r = np.array([{real}, {integer}, 0.5]); y = max([x, {real}]);
-    log.append({integer}); {real_name} += z; k = k * 2**40 + 1; u[{integer}] = 1;
+    log.append(len(log)); {real_name} += z; k = k * 2**40 + 1; u[{integer}] = 1;
     return k, x, t; raise KeyError({integer}); a[:{end}] = b[:{end}]; z = None;
     u[{position}] = {real}; {int_name} = {real}; assert {test}; {int_name} = 2 ** {counter};
     q = ({counter}, k)[1]

@@ -107,6 +107,9 @@ class _Emitter:
             self.arguments(end.arguments)  # which may start another block
             self.out.do(f"br {self.label(end)}")
         else:
+            # Else LLVM joins the ways out, and sets up their differences inside the loops.
+            self.out.declarations["declare void @llvm.sideeffect()"] = None
+            self.out.do("call void @llvm.sideeffect() nomerge")
             self.out.do("ret void")
 
     def statement(self, statement: Statement) -> None:

@@ -147,9 +147,8 @@ def for_alike(segment: Callable[..., Any], state: Sequence[Any], sizes: bool) ->
         elif type(x) not in NUMBER_KINDS:
             bound[f"k{n}"] = type(x)
             tests.append(f"type(s[{n}]) is k{n}")
-    alike: Callable[..., Any] = eval(
-        f"lambda f, *s: segment(f, *s) if {' and '.join(tests)} else None", bound
-    )
+    source = f"lambda f, *s: segment(f, *s) if {' and '.join(tests)} else None"
+    alike: Callable[..., Any] = eval(compile(source, __file__, "eval"), bound)
     return alike
 
 
@@ -167,7 +166,9 @@ class _Runner:
         self.enter = scope["enter"]
         arrays = [cx.graph.name(x.tracker) for x in cx.inputs.arrays]
         requests = [script.run for script in cx.requests]
-        self.setting = Setting(cx.code.words_below, arrays, requests, self.enter)
+        self.setting = Setting(
+            cx.code.words_below, arrays, requests, self.enter, cx.appends, cx.log
+        )
 
     def __call__(self, *state: Any) -> Any:
         if self.is_stale or (entered := self.enter(*state)) is None:

@@ -10,9 +10,18 @@ import numpy as np
 from opgauge.compiler.ir.types import F32, I64, DType
 from opgauge.compiler.loops.arithmetic import DOT, SUM, Combiner
 from opgauge.compiler.loops.complexes import COMPLEX, convert, joined, parts
-from opgauge.compiler.loops.control import LANE, ONE, ZERO, Sweep
-from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, select
-from opgauge.compiler.loops.integers import at_most, equal, integer, minus, plus, times, within
+from opgauge.compiler.loops.control import LANE, ONE, ZERO, Place, Sweep, element
+from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, Term, select, transform, walk
+from opgauge.compiler.loops.integers import (
+    at_most,
+    equal,
+    integer,
+    known,
+    minus,
+    plus,
+    times,
+    within,
+)
 from opgauge.compiler.tracer.loops.context import Context
 from opgauge.compiler.tracer.loops.numbers import EXACT_AS_FLOAT, across, whole_number
 from opgauge.compiler.tracer.loops.values import (
@@ -90,22 +99,48 @@ def _indices(cx: Context, shape: Sequence[Expr], given: dict[int, Expr]) -> Iter
         ]
 
 
-def _sweep(cx: Context, target: Array, x: Elements) -> None:
+def sweep(cx: Context, target: Array, x: Elements) -> None:
     axis = _lane_axis(target.shape, [target, target, *x.reads])
     with _indices(cx, target.shape, {axis: LANE}) as index:
-        for value, place in zip(parts(x.at(index)), parts(target.at(index))):
-            cx.code.add(Sweep(target.shape[axis], value, place))
+        extent, pairs = target.shape[axis], [*zip(parts(x.at(index)), parts(target.at(index)))]
+        if len(pairs) == 2:
+            real, imaginary = ([_as_reals(y, n) for y in pair] for n, pair in enumerate(pairs))
+            if real == imaginary and None not in real:
+                extent, pairs = times(extent, integer(2)), [real]  # type: ignore[list-item]
+        for value, place in pairs:
+            cx.code.add(Sweep(extent, value, place))
+
+
+def _as_reals(root: Expr, part: int) -> Expr | None:
+    """If it reads only this part of neighbouring complex numbers, the same for both in turn."""
+    new: dict[Term, Expr] = {}
+    for term in walk(root, lambda x: LANE not in x.leaves):
+        if term.op == "element":
+            base, offset, stride, _ = term.args
+            if known(stride) != 2 or offset.op != "add" or known(offset.args[1]) != part:
+                return None
+            new[term] = element(Place(base, offset.args[0], term.dtype), ONE)
+        elif LANE in term.args:
+            return None
+    return transform(root, lambda x: x, lambda x: LANE not in x.leaves, new)
 
 
 def computed(cx: Context, x: Elements) -> Array:
     """In new memory, in row-major order."""
     cx.work_on(x.shape)
-    _sweep(cx, result := cx.allocate(x.dtype, x.shape), x)
+    sweep(cx, result := cx.allocate(x.dtype, x.shape), x)
     return result
+
+
+def is_pending(x: Variable) -> bool:
+    """Whether it is an array that is still to be computed, or a method of one."""
+    return isinstance(x, Lazy) or (isinstance(x, Made) and Lazy in map(type, x.parts))
 
 
 def forced(cx: Context, x: Variable) -> Variable:
     """A value that can be kept."""
+    if isinstance(x, Made) and is_pending(x):
+        return Made(x.function, tuple(forced(cx, part) for part in x.parts))
     if not isinstance(x, Lazy):
         return x
     if sum(n is not ONE for n in x.shape) > 1 and not x.is_row_major:
@@ -130,18 +165,24 @@ def _coincide(a: Array, b: Array) -> Expr:
     return reduce(operator.and_, map(equal, a.origin, b.origin))
 
 
+def are_separate(cx: Context, x: Array, y: Array) -> Expr:
+    """Whether they lie in arrays that share no memory."""
+    mine, theirs = x.memory.identity, y.memory.identity
+    are_apart = TRUE if cx.lessons.apart else at_most(ZERO, mine) | at_most(ZERO, theirs)
+    return ~equal(mine, theirs) & are_apart
+
+
 def is_undisturbed(cx: Context, x: Array, target: Array) -> Expr:
     """Whether each element of `x` is read before `target` changes it."""
-    mine, theirs = x.memory.identity, target.memory.identity
-    is_same = equal(mine, theirs)
-    are_apart = TRUE if cx.lessons.apart else at_most(ZERO, mine) | at_most(ZERO, theirs)
-    if is_same is FALSE or len(x.origin) != len(target.origin):
-        return ~is_same & are_apart
+    is_same = equal(x.memory.identity, target.memory.identity)
+    is_reshaped = x.memory.is_reshaped or target.memory.is_reshaped
+    if is_same is FALSE or is_reshaped or len(x.origin) != len(target.origin):
+        return are_separate(cx, x, target)
     is_safe = _coincide(x, target)
     for along in range(len(x.origin)):
         (low, high), (start, end) = _span(x, along), _span(target, along)
         is_safe |= ~at_most(start, high) | ~at_most(low, end)
-    return is_safe if is_same is TRUE else select(is_same, is_safe, are_apart)
+    return is_safe if is_same is TRUE else select(is_same, is_safe, are_separate(cx, x, target))
 
 
 def check_writeable(x: Array) -> None:
@@ -149,29 +190,35 @@ def check_writeable(x: Array) -> None:
         raise GraphBreak("an array that is read-only, or overlaps itself, is written")
 
 
-def assign(cx: Context, target: Array, x: Variable) -> None:
-    """As in NumPy, all is as if the whole right side were computed first."""
-    check_writeable(target)
+def source_for(cx: Context, target: Array, x: Variable) -> Elements:
+    """The right side of an assignment, once it is known to fit."""
     if isinstance(x, Number):
         x = filled((), stored(cx, x, target.dtype))
     if not isinstance(x, Array | Lazy) or len(x.shape) > len(target.shape):
         raise GraphBreak("an assignment to a slice is not modelled")
     for mine, theirs in zip(target.shape[::-1], x.shape[::-1]):
         cx.require(TRUE if theirs is ONE else equal(mine, theirs))
+    return x
+
+
+def assign(cx: Context, target: Array, new: Variable) -> None:
+    """As in NumPy, all is as if the whole right side were computed first."""
+    check_writeable(target)
+    x = source_for(cx, target, new)
     if isinstance(x, Array) and x.memory is target.memory and _coincide(x, target) is TRUE:
         return  # as after `+=` on a slice
     given, x = x, converted(x, target.dtype)
     is_safe = reduce(operator.and_, (is_undisturbed(cx, y, target) for y in x.reads), TRUE)
     cx.work_on(target.shape)
     if is_safe is TRUE:
-        _sweep(cx, target, x)
+        sweep(cx, target, x)
     elif cx.inputs.evaluate(is_safe) == 0:
         _assign_overlapping(cx, target, given)
     else:
         direct, cx.code.block = cx.code.fork(is_safe)
         _assign_overlapping(cx, target, given)
         other, cx.code.block = cx.code.block, direct
-        _sweep(cx, target, x)
+        sweep(cx, target, x)
         cx.code.join(other)
     cx.wrote()
 
@@ -181,8 +228,8 @@ def _assign_overlapping(cx: Context, target: Array, x: Elements) -> None:
         # Here NumPy may make no copy, and what comes out depends on how it walks the two.
         cx.call_back(Made(operator.setitem, (target, ConstantVariable(...), x)))
     else:
-        _sweep(cx, spare := cx.allocate(target.dtype, target.shape), converted(x, target.dtype))
-        _sweep(cx, target, spare)
+        sweep(cx, spare := cx.allocate(target.dtype, target.shape), converted(x, target.dtype))
+        sweep(cx, target, spare)
 
 
 def folded(cx: Context, x: Elements, axes: Sequence[int], combiner: Combiner) -> Array | Number:

@@ -16,7 +16,9 @@ from opgauge.compiler.loops.integers import equal, integer
 from opgauge.compiler.tracer.bytecode import primitives
 from opgauge.compiler.tracer.loops import (
     arrays,
+    assembly,
     creation,
+    lists,
     numbers,
     reductions,
     series,
@@ -45,6 +47,7 @@ from opgauge.compiler.tracer.state.factory import describe, literal
 from opgauge.compiler.tracer.state.variables import (
     NONE,
     ConstantVariable,
+    ListVariable,
     ObjectVariable,
     TupleVariable,
     Variable,
@@ -118,7 +121,7 @@ def _extreme(beats: Any, cx: Context, *xs: Any) -> Variable:
 
 def _get_item(cx: Context, x: Variable, key: Variable) -> Variable:
     if isinstance(x, Array | Lazy):
-        return views.get(cx, in_memory(cx, x), key)
+        return views.get(cx, in_memory(cx, x), _key(cx, key))
     if not isinstance(x, TupleVariable | Series) or getattr(x, "is_iterator", False):
         raise GraphBreak(f"an item of {describe(x)}")
     items = series.of(cx, x)
@@ -128,7 +131,7 @@ def _get_item(cx: Context, x: Variable, key: Variable) -> Variable:
 def _set_item(cx: Context, x: Variable, key: Variable, new: Variable) -> Variable:
     if not isinstance(x, Array):
         raise GraphBreak(f"an item of {describe(x)} is set")
-    views.put(cx, x, key, new)
+    views.put(cx, x, _key(cx, key), new)
     return NONE
 
 
@@ -150,6 +153,16 @@ def _unpack(cx: Context, count: Any, after: Any, x: Variable) -> Variable:
     return TupleVariable(tuple(items.item(integer(n)) for n in range(count.value))[::-1])
 
 
+def _is_method(x: Variable, name: str) -> bool:
+    if isinstance(x, ConstantVariable):
+        return isinstance(x.value, np.ufunc) and name == "outer"
+    return (
+        name in numbers.METHODS
+        if isinstance(x, Number)
+        else (type(x), name) == (ListVariable, "append")
+    )
+
+
 def _attribute(cx: Context, x: Variable, which: Any) -> Variable:
     name = which.value
     if isinstance(x, Array | Lazy):
@@ -164,9 +177,7 @@ def _attribute(cx: Context, x: Variable, which: Any) -> Variable:
             return facts[name]() if name in facts else Made(getattr, (x, literal(name)))
     elif isinstance(x, Number) and name in numbers.ATTRIBUTES:
         return _of_numbers(numbers.ATTRIBUTES[name], cx, x)
-    elif (isinstance(x, Number) and name in numbers.METHODS) or (
-        isinstance(x, ConstantVariable) and isinstance(x.value, np.ufunc) and name == "outer"
-    ):
+    elif _is_method(x, name):
         return Made(getattr, (x, literal(name)))
     elif isinstance(x, ObjectVariable) or isinstance(getattr(x, "value", 0), ModuleType | type):
         return operators.get_attribute(cx.graph, x, which)  # type: ignore[no-any-return]
@@ -191,7 +202,27 @@ def _of_numbers(rule: Callable[..., Option], cx: Context, *xs: Any) -> Variable:
 
 
 def _ufunc(ufunc: np.ufunc, cx: Context, *xs: Variable, out: Variable | None = None) -> Variable:
+    if len(xs) == ufunc.nin + 1 and out is None and ufunc not in (np.maximum, np.minimum):
+        xs, out = xs[:-1], xs[-1]  # for those two, NumPy warns of this
     return ufuncs.apply(cx, ufunc, *xs, out=out)
+
+
+def _reshape(cx: Context, a: Variable, *shape: Variable) -> Variable:
+    sizes = creation.sizes_of(cx, shape[0] if len(shape) == 1 else TupleVariable(shape))
+    return views.reshaped(cx, in_memory(cx, a), sizes)
+
+
+def _ravel(cx: Context, a: Variable) -> Variable:
+    return _reshape(cx, a, cx.read(literal(-1)))
+
+
+def _transpose(cx: Context, a: Variable, axes: Variable | None = None) -> Variable:
+    order = [operator.index(x.constant) for x in items_of(cx, axes)] if axes else None
+    return views.transposed(in_memory(cx, a), order)
+
+
+def _key(cx: Context, key: Variable) -> Variable:
+    return creation.array(cx, key) if creation.is_list(key) else key
 
 
 def _flag(test: Callable[..., Expr]) -> Handler:
@@ -200,6 +231,9 @@ def _flag(test: Callable[..., Expr]) -> Handler:
 
 METHODS: dict[str, Handler] = {
     **reductions.METHODS,
+    **{name: assembly.FUNCTIONS[getattr(np, name)] for name in ("cumsum", "cumprod")},
+    "reshape": _reshape,
+    "ravel": _ravel,
     "astype": creation.astype,
     "copy": lambda cx, a: arrays.computed(cx, a),
     "fill": lambda cx, a, x: _set_item(cx, a, _slice(cx, NONE), _of_numbers(lambda _, y: y, cx, x)),
@@ -210,6 +244,7 @@ FUNCTIONS: dict[Any, Handler] = {
     **{kind: partial(_scalar, kind) for kind in NUMPY_KINDS},
     **reductions.FUNCTIONS,
     **creation.FUNCTIONS,
+    **assembly.FUNCTIONS,
     bool: _flag(lambda cx, x: truth(x)),
     operator.not_: _flag(lambda cx, x: ~truth(x)),
     operator.is_: _flag(_is),
@@ -236,16 +271,27 @@ FUNCTIONS: dict[Any, Handler] = {
     primitives.set_slice: lambda cx, new, x, *ends: _set_item(cx, x, _slice(cx, *ends), new),
     primitives.unpack: _unpack,
     np.flip: lambda cx, m: views.flipped(cx, in_memory(cx, m)),
-    np.transpose: lambda cx, a: views.transposed(in_memory(cx, a)),
+    np.transpose: _transpose,
+    np.reshape: lambda cx, a, shape: _reshape(cx, a, shape),
+    np.ravel: _ravel,
 }
+
+
+def method_name(callee: Variable) -> str | None:
+    match callee:
+        case Made(function, (_, ConstantVariable(name))) if function is getattr:
+            return str(name)
+    return None
 
 
 def handler_of(callee: Variable) -> Handler | None:
     """A handler takes the context, then arguments that have been read."""
-    if isinstance(callee, Made) and callee.function is getattr:
-        owner, name = callee.parts[0], callee.parts[1].value  # type: ignore[attr-defined]
+    if isinstance(callee, Made) and (name := method_name(callee)):
+        owner = callee.parts[0]
         if isinstance(owner, ConstantVariable):
             return partial(reductions.outer, owner.value)
+        if isinstance(owner, ListVariable):
+            return lambda cx, item: lists.append(cx, owner, item)
         if isinstance(owner, Number):
             return lambda cx: _of_numbers(numbers.METHODS[name], cx, owner)
         return lambda cx, *args, **kwargs: METHODS[name](cx, owner, *args, **kwargs)

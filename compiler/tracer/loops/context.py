@@ -37,7 +37,7 @@ from opgauge.compiler.loops.integers import (
     set_in,
     times,
 )
-from opgauge.compiler.runtime.procedures import FUEL, Request, Run, Word
+from opgauge.compiler.runtime.procedures import FUEL, Append, Request, Run, Word
 from opgauge.compiler.tracer.loops.exits import RUN, Exit, Position, Reason, Saver, Script
 from opgauge.compiler.tracer.loops.inputs import Inputs
 from opgauge.compiler.tracer.loops.values import (
@@ -141,6 +141,8 @@ class Context:
         self.exits: list[Exit] = []
         self.assumptions: list[Line] = []
         self.requests: list[Script] = []
+        self.appends: list[Append] = []
+        self.log = 0  # the first of its words, if there are appends
         self.problems: list[str] = []  # why paths were left to Python
         self.steps = self.sweeps = 0
         self._when = TRUE

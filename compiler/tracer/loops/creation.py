@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, DType
+from opgauge.compiler.ir.types import F64, I64, DType
+from opgauge.compiler.loops.complexes import convert
 from opgauge.compiler.loops.control import ZERO
 from opgauge.compiler.loops.expr import FALSE, Expr, const, select
-from opgauge.compiler.loops.integers import at_most, integer
+from opgauge.compiler.loops.integers import at_most, greatest, integer, minus, overflows
 from opgauge.compiler.tracer.bytecode.primitives import build_list
 from opgauge.compiler.tracer.loops import arrays, numbers, ufuncs
 from opgauge.compiler.tracer.loops.context import Context
@@ -18,6 +19,7 @@ from opgauge.compiler.tracer.loops.reductions import elements
 from opgauge.compiler.tracer.loops.values import (
     NUMBER_KINDS,
     NUMPY_KINDS,
+    Array,
     Lazy,
     Made,
     Number,
@@ -59,19 +61,47 @@ def _dtype(x: Variable | None, default: DType) -> DType:
     return dtype
 
 
-def _new(fill: int, cx: Context, shape: Variable, dtype: Variable | None = None) -> Variable:
+def sizes_of(cx: Context, shape: Variable) -> list[Expr]:
     parts = items_of(cx, shape) if _is_sequence(shape) else [shape]
     if not parts or any(y.kind is bool for x in parts for y in getattr(x, "options", ())):
         raise GraphBreak("a shape is not modelled")
-    extents = [numbers.index_of(cx, x) for x in parts]
-    for extent in extents:
+    return [numbers.index_of(cx, x) for x in parts]
+
+
+def _extents(cx: Context, shape: Variable) -> list[Expr]:
+    for extent in (extents := sizes_of(cx, shape)):
         cx.require(at_most(ZERO, extent))
-    return arrays.computed(cx, arrays.filled(extents, const(fill, _dtype(dtype, F64))))
+    return extents
+
+
+def _new(fill: int, cx: Context, shape: Variable, dtype: Variable | None = None) -> Variable:
+    return arrays.computed(cx, arrays.filled(_extents(cx, shape), const(fill, _dtype(dtype, F64))))
+
+
+def _full(cx: Context, shape: Variable, fill_value: Number, dtype: Variable | None = None) -> Array:
+    (own,) = {x.value.dtype for x in fill_value.options}
+    value = arrays.stored(cx, fill_value, _dtype(dtype, own))
+    return arrays.computed(cx, arrays.filled(_extents(cx, shape), value))
 
 
 def _like(fill: int, cx: Context, a: Variable, dtype: Variable | None = None) -> Variable:
     value = const(fill, _dtype(dtype, (x := elements(a)).dtype))
     return Lazy(value.dtype, x.shape, lambda index: value, x.reads)
+
+
+def _arange(cx: Context, *ends: Number) -> Array:
+    if not 0 < len(ends) < 3 or any(y.kind is not int for x in ends for y in x.options):
+        raise GraphBreak("this range is not modelled here")
+    start, stop = [ZERO, *(numbers.index_of(cx, x) for x in ends)][-2:]
+    cx.require(~overflows("sub", stop, start))
+    count = greatest(minus(stop, start), ZERO)
+    return arrays.computed(cx, Lazy(I64, (count,), lambda index: index[-1] + start, ()))
+
+
+def _eye(cx: Context, N: Number, *, dtype: Variable | None = None) -> Array:
+    (size,), kind = _extents(cx, N), _dtype(dtype, F64)
+    ones = Lazy(kind, (size, size), lambda index: convert(index[-1].eq(index[-2]), kind), ())
+    return arrays.computed(cx, ones)
 
 
 def astype(cx: Context, a: Variable, dtype: Variable | None = None) -> Variable:
@@ -94,7 +124,7 @@ def _where(cx: Context, condition: Variable, x: Any, y: Any, /) -> Variable:
     return Lazy(dtype, shape, lambda at: select(test.at(at), first.at(at), second.at(at)), reads)
 
 
-def _array(cx: Context, object: Variable, dtype: Variable | None = None) -> Variable:
+def array(cx: Context, object: Variable, dtype: Variable | None = None) -> Variable:
     """Of another array, or of rows of numbers."""
     if not _is_sequence(object):
         return astype(cx, object, dtype)
@@ -126,8 +156,12 @@ def _clip(cx: Context, a: Variable, a_min: Variable, a_max: Variable) -> Variabl
 FUNCTIONS: dict[Any, Callable[..., Variable]] = {
     np.where: _where,
     np.clip: _clip,
-    np.array: _array,
+    np.array: array,
+    np.full: _full,
+    np.arange: _arange,
+    np.eye: _eye,
+    np.identity: _eye,
     np.copy: lambda cx, a: astype(cx, a),
-    **{f: partial(_new, f is np.ones) for f in (np.zeros, np.empty, np.ones)},
+    **{f: partial(_new, f is np.ones) for f in (np.zeros, np.empty, np.ndarray, np.ones)},
     **{f: partial(_like, f is np.ones_like) for f in (np.zeros_like, np.empty_like, np.ones_like)},
 }

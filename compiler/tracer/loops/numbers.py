@@ -140,9 +140,15 @@ def _int_power(cx: Context, a: Expr, b: Expr) -> Expr:
     if known(a) == -1:
         cx.require(at_most(ZERO, b))
         return 1 - 2 * (b & 1)
-    if (exponent := known(b)) is None or not 0 <= exponent <= 8:
-        raise GraphBreak("a power of an int")
-    return reduce(partial(_checked, cx, "mul"), [a] * exponent, ONE)
+    if (exponent := known(b)) is not None and 0 <= exponent <= 8:
+        return reduce(partial(_checked, cx, "mul"), [a] * exponent, ONE)
+    cx.require(within(b, (0, 63)))
+    result, is_exact = ONE, TRUE  # by squaring, from the highest bit
+    for bit in range(6)[::-1]:
+        for factor in (result, select((b & 1 << bit).ne(0), a, ONE)):
+            result, is_exact = result * factor, is_exact & ~overflows("mul", result, factor)
+    cx.require(is_exact)
+    return result
 
 
 def _shift_left(cx: Context, a: Expr, b: Expr) -> Expr:

@@ -45,7 +45,7 @@ def in_memory(cx: Context, x: Variable) -> Array:
     return result
 
 
-def _axes(cx: Context, x: Elements, axis: Any) -> Sequence[int]:
+def axes_of(cx: Context, x: Elements, axis: Any) -> Sequence[int]:
     if axis is None or (isinstance(axis, Number) and is_none(axis) is TRUE):
         return range(len(x.shape))
     items = axis.items if isinstance(axis, TupleVariable) else [axis]
@@ -70,7 +70,7 @@ def _check_not_empty(cx: Context, x: Elements, axes: Sequence[int]) -> Expr:
 
 def _reduced(function: Any, combiner: Combiner, cx: Context, a: Variable, axis: Any = None) -> Any:
     x = elements(a)
-    axes, dtype = _axes(cx, x, axis), function(np.ones(1, x.dtype)).dtype
+    axes, dtype = axes_of(cx, x, axis), function(np.ones(1, x.dtype)).dtype
     if combiner in (MAX, MIN):
         _check_not_empty(cx, x, axes)
     if combiner is PRODUCT and dtype.kind == "f":
@@ -93,7 +93,7 @@ def _product(cx: Context, x: Array) -> Variable:
 
 def _mean(cx: Context, a: Variable, axis: Any = None) -> Variable:
     x = elements(a)
-    count = _check_not_empty(cx, x, axes := _axes(cx, x, axis))
+    count = _check_not_empty(cx, x, axes := axes_of(cx, x, axis))
     total = arrays.folded(cx, arrays.converted(x, F64), axes, SUM)
     mean = ufuncs.apply(cx, np.divide, total, number(int, count))
     return _as(mean, x.dtype if x.dtype == F32 else F64)
@@ -156,6 +156,22 @@ def matmul(cx: Context, a: Variable, b: Variable, /) -> Variable:
     return result
 
 
+def _with_keepdims(
+    handler: Callable[..., Variable],
+    cx: Context,
+    a: Variable,
+    axis: Any = None,
+    *,
+    keepdims: Any = None,
+) -> Variable:
+    result = handler(cx, a, axis)
+    if keepdims is None or not keepdims.constant:
+        return result
+    axes, rank = axes_of(cx, elements(a), axis), len(elements(a).shape)
+    key = tuple(None if n in axes else slice(None) for n in range(rank))
+    return views.view(cx, in_memory(cx, result), literal(key))
+
+
 def _judged(
     function: Any, handler: Callable[..., Variable], cx: Context, *args: Any, **named: Any
 ) -> Variable:
@@ -187,9 +203,9 @@ def _count_nonzero(cx: Context, a: Variable) -> Variable:
 
 
 _ROUNDED: dict[Any, Callable[..., Variable]] = {
-    np.sum: partial(_reduced, np.sum, SUM),
+    np.sum: partial(_with_keepdims, partial(_reduced, np.sum, SUM)),
     np.prod: partial(_reduced, np.prod, PRODUCT),
-    np.mean: _mean,
+    np.mean: partial(_with_keepdims, _mean),
     np.var: _var,
     np.std: lambda cx, a: ufuncs.apply(cx, np.sqrt, _var(cx, a)),
     np.dot: matmul,
@@ -199,7 +215,9 @@ _ROUNDED: dict[Any, Callable[..., Variable]] = {
 _EXACT = {np.max: MAX, np.amax: MAX, np.min: MIN, np.amin: MIN, np.any: SUM, np.all: PRODUCT}
 FUNCTIONS: dict[Any, Callable[..., Variable]] = {
     **{function: partial(_judged, function, handler) for function, handler in _ROUNDED.items()},
-    **{function: partial(_reduced, function, combiner) for function, combiner in _EXACT.items()},
+    **{
+        f: partial(_with_keepdims, partial(_reduced, f, combiner)) for f, combiner in _EXACT.items()
+    },
     np.argmax: partial(_position, MAX),
     np.argmin: partial(_position, MIN),
     np.outer: partial(outer, np.multiply),

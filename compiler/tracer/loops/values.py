@@ -127,6 +127,7 @@ class Memory(NamedTuple):
     region: int | None = None
     is_writeable: bool = True
     is_row_major: bool = True  # its strides fall from left to right
+    is_reshaped: bool = False  # it is a part of the array that `identity` names, with other axes
 
 
 class Axis(NamedTuple):

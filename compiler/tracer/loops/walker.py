@@ -21,7 +21,7 @@ from opgauge.compiler.tracer.loops.context import (
 from opgauge.compiler.tracer.loops.creation import is_list, is_none
 from opgauge.compiler.tracer.loops.exits import Reason, finished
 from opgauge.compiler.tracer.loops.paths import Edge, Paths
-from opgauge.compiler.tracer.loops.values import Cursor, Lazy, Made, Number, Series, Unbound, either
+from opgauge.compiler.tracer.loops.values import Cursor, Made, Number, Series, Unbound, either
 from opgauge.compiler.tracer.numpy.elementwise import IN_PLACE
 from opgauge.compiler.tracer.python import calls as python_calls
 from opgauge.compiler.tracer.python.interpreter import MAX_DEPTH, Trace, split_call
@@ -74,7 +74,7 @@ class Walker(Paths):
                 cx.line, cx.counted = (self.listing.code, self.instruction.line), self._counted()
                 if index in self.loops:
                     self._open(self.loops[index])
-                if not any(isinstance(x, Lazy) for x in self.stack):
+                if not any(map(arrays.is_pending, self.stack)):
                     clean = self.here()
                 self._perform(clean)
         for head in self.heads.values():
@@ -209,7 +209,7 @@ class Walker(Paths):
         if step.starred or getattr(callee, "value", None) is iter:
             raise GraphBreak("this call is not modelled here")
         if handler := calls.handler_of(callee):
-            if "out" in kwargs or (isinstance(callee, Made) and callee.parts[1].value == "fill"):  # type: ignore[attr-defined]
+            if "out" in kwargs or calls.method_name(callee) in ("fill", "append"):
                 self._settle()
             named = {name: cx.read(x) for name, x in kwargs.items()}
             self.stack.append(handler(cx, *map(cx.read, args), **named))
