@@ -20,7 +20,7 @@ from opgauge.compiler.tracer.loops import reductions
 from opgauge.harness.fuzz import loops
 from opgauge.harness.programs.random_loops import random_loop_program
 
-SEEDS = int(os.environ.get("OPGAUGE_TRACER_SEEDS", "25"))
+SEEDS = int(os.environ.get("OPGAUGE_TRACER_SEEDS", "40"))
 GO_ON = True
 
 

@@ -119,7 +119,7 @@ statement: {int_name} = {integer}; {int_name} {sign}= {small_integer}; {int_name
     {float_array}[p[:{counter}]] = {vector}[:{counter}]; a[:3] = np.cross({vector}[:3], b[-3:]);
     log.append({integer}); log.append(({counter}, {real})); r = m.reshape(1, n, -1);
     m.reshape(-1)[1 : n + 1] += m[0]; np.subtract({vector}, t, t);
-    w -= w.min(axis={axis}, keepdims=True)
+    r = m[:, {position}, None].T * a[:, None]; w -= w.min(axis={axis}, keepdims=True)
 rare_statement: r = np.array([{real}, {integer}, 0.5]); y = max([x, {real}]);
     log.append(len(log)); {real_name} += z; k = k * 2**40 + 1; u[{integer}] = 1;
     return k, x, t; raise KeyError({integer}); a[:{end}] = b[:{end}]; z = None;

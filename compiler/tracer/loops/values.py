@@ -165,7 +165,7 @@ class Array(Variable):
 
     @property
     def is_row_major(self) -> bool:
-        order = [axis.along for axis in self.axes if axis.along is not None]
+        order = [along for extent, along, _ in self.axes if along is not None and extent is not ONE]
         return len(order) < 2 or (self.memory.is_row_major and order == sorted(order))
 
     def place(self, index: Sequence[Expr] = ()) -> Place:
