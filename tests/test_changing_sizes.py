@@ -61,13 +61,18 @@ def in_order(x, y):
     return np.cumsum(y), np.sort(x, 1) * 2, np.argmax(x, 0), (y > 2).any(), np.append(y, y) + 1
 
 
+def rotated(x, y):
+    z = np.exp(1j * x) * (y[:, None] - 2j)
+    return z, z.sum(0), abs(z - z.mean()), z @ W
+
+
 def with_a_break(x, y):
     total = int((x * y[:, None]).sum() > 0)
     return x * total if len(x) > 3 else y
 
 
 FUNCTIONS = [softmax, layers, standardise, gradient_step, cross_entropy, in_place, shifted]
-FUNCTIONS += [reshaped, in_order, with_a_break]
+FUNCTIONS += [reshaped, in_order, rotated, with_a_break]
 
 
 def watched(function, target="cpu"):

@@ -1,7 +1,6 @@
 """A procedure as source for Numba. Python has no jumps, so one loop chooses the next block."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from opgauge.compiler.codegen.source import (
     TYPE_NAMES,
@@ -10,7 +9,7 @@ from opgauge.compiler.codegen.source import (
     indented,
     memory_name,
 )
-from opgauge.compiler.ir.types import BOOL
+from opgauge.compiler.ir.types import BOOL, DType
 from opgauge.compiler.loops.control import (
     LANE,
     TABLE,
@@ -69,7 +68,7 @@ class _Printer(SourcePrinter):
                 else:
                     self.text[term] = text
 
-    def spell(self, term: Any) -> str:
+    def spell(self, term: Expr) -> str:
         args = [bare(self.value(arg)) for arg in term.args]
         match term.op:
             case "register":
@@ -90,10 +89,10 @@ class _Printer(SourcePrinter):
         self.functions.add(name)
         return f"{name}({', '.join(args)})"
 
-    def item(self, dtype: Any, base: str, offset: str) -> str:
+    def item(self, dtype: DType, base: str, offset: str) -> str:
         return f"at({base}, {memory_name(dtype)})[{offset}]"
 
-    def loaded(self, dtype: Any, base: str, offset: str) -> str:
+    def loaded(self, dtype: DType, base: str, offset: str) -> str:
         item = self.item(dtype, base, offset)
         return f"({item} != 0)" if dtype == BOOL else item
 

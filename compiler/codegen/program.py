@@ -18,7 +18,7 @@ from opgauge.compiler.codegen.scans import carry_in_registers
 from opgauge.compiler.codegen.storage import flatten_buffers
 from opgauge.compiler.loops.arithmetic import DOT
 from opgauge.compiler.loops.buffer import Buffer, reads_nothing
-from opgauge.compiler.loops.expr import Expr, prim, transform
+from opgauge.compiler.loops.expr import Expr, Term, prim, transform
 from opgauge.compiler.loops.index import Index
 from opgauge.compiler.loops.stmt import (
     Block,
@@ -119,7 +119,7 @@ def _contract(body: Body) -> Body:
 
 
 def expand_calls(body: Body, expand: Expander, *, on_cpu: bool = True) -> Body:
-    def is_index(term: Any) -> bool:
+    def is_index(term: Term) -> bool:
         return isinstance(term, Index) and reads_nothing(term)
 
     def change(term: Any) -> Any:

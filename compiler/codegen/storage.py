@@ -4,10 +4,9 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from opgauge.compiler.loops.buffer import Buffer, Load, reads_nothing
-from opgauge.compiler.loops.expr import transform
+from opgauge.compiler.loops.expr import Term, transform
 from opgauge.compiler.loops.index import Index, as_index, flatten
 from opgauge.compiler.loops.stmt import (
     Block,
@@ -56,9 +55,9 @@ def flatten_buffers(kernel: Kernel, body: Body) -> tuple[Body, dict[Buffer, Home
                 uses[access.data].append((access.args[1:], loops))
     homes.update({buffer: _temporary(buffer, found) for buffer, found in uses.items()})
 
-    done: dict[Any, Any] = {}
+    done: dict[Term, Term] = {}
 
-    def relocate(term: Any) -> Any:
+    def relocate(term: Term) -> Term:
         if not isinstance(term, Load):
             return term
         home = homes[term.buffer]

@@ -32,7 +32,7 @@ class Task(NamedTuple):
 class Code(NamedTuple):
     """A loaded program. The addresses are valid for as long as `library` is kept."""
 
-    library: Any
+    library: native.Library
     tasks: list[Task]
     shared_offsets: list[int]
     shared_bytes: int

@@ -116,7 +116,10 @@ def library_call(
 
 
 def _instructions(
-    steps: Sequence[Step], runs: Sequence[Any], slots: dict[Value, int], outputs: Sequence[Value]
+    steps: Sequence[Step],
+    runs: Sequence[Callable[..., Sequence[Array]]],
+    slots: dict[Value, int],
+    outputs: Sequence[Value],
 ) -> list[_Instruction]:
     needed = set(outputs)
     instructions = []

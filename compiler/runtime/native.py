@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
 
@@ -17,6 +17,9 @@ _LIBRARIES_PER_ENGINE = 64
 # llvmlite refuses JITLink on Windows. The older linker there loads only ELF objects soundly, and
 # may place their sections far apart.
 _JITLINK = sys.platform != "win32"
+
+
+Library: TypeAlias = llvm.ResourceTracker
 
 
 class Host(NamedTuple):
@@ -54,7 +57,7 @@ def host() -> Host:
 
 
 @cache
-def _machine(opt: int) -> Any:
+def _machine(opt: int) -> llvm.TargetMachine:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     triple, cpu, features, _ = host()
@@ -64,12 +67,12 @@ def _machine(opt: int) -> Any:
 
 
 @lru_cache(maxsize=1)
-def _engine(generation: int) -> Any:
+def _engine(generation: int) -> llvm.LLJIT:
     return llvm.create_lljit_compiler(_machine(1), use_jit_link=_JITLINK)
 
 
 @cache
-def _passes(from_numba: bool) -> Any:
+def _passes(from_numba: bool) -> llvm.ModulePassManager:
     passes = llvm.create_new_module_pass_manager()
     if from_numba:
         # Seeing that nothing raises removes Numba's error paths, and with them its runtime.
@@ -102,7 +105,7 @@ def assemble(
         return bytes(machine.emit_object(module))
 
 
-def _keep_only(module: Any, export: Mapping[str, str]) -> None:
+def _keep_only(module: llvm.ModuleRef, export: Mapping[str, str]) -> None:
     for item in [*module.functions, *module.global_variables]:
         if item.name in export:
             item.name, item.linkage = export[item.name], "external"
@@ -112,7 +115,7 @@ def _keep_only(module: Any, export: Mapping[str, str]) -> None:
 
 def link(
     objects: Iterable[bytes], names: Iterable[str], imports: Mapping[str, int] | None = None
-) -> Any:
+) -> Library:
     """Loads object code. The result maps `names` to addresses, and frees the code when dropped."""
     builder = llvm.JITLibraryBuilder().add_current_process()
     for data in objects:

@@ -8,6 +8,7 @@ import os
 from functools import cache
 from typing import Any
 
+from opgauge.compiler.runtime.native import Library
 from opgauge.errors import OpgaugeError
 
 _WORKER_WORDS = 8  # a cache line for each
@@ -30,7 +31,7 @@ def c_api(name: str, returns: Any, *arguments: Any) -> Any:
 
 
 @cache
-def start(library: Any) -> Any:
+def start(library: Library) -> Any:
     """Starts the workers, once. They never end, so the result must be kept: it is their memory."""
     workers = (ctypes.c_int64 * _WORKER_WORDS * (thread_count() - 1))()
     _spawn(library, workers)
@@ -39,7 +40,7 @@ def start(library: Any) -> Any:
     return workers
 
 
-def _spawn(library: Any, workers: Any) -> None:
+def _spawn(library: Library, workers: Any) -> None:
     def put(name: str, value: int) -> None:
         ctypes.c_int64.from_address(library[name]).value = value
 

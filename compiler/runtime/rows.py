@@ -7,7 +7,7 @@ The blocks have fixed shapes, so a new size only needs a new plan for the launch
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -39,10 +39,11 @@ PARALLEL_WORK = 50_000
 MAX_SIZES = 4096  # whose plans are kept
 
 Layout = tuple[int, ...] | None
+Run = Callable[..., Sequence[Array] | None]
 
 
 class _Step(NamedTuple):
-    bind: Callable[[int], Callable[..., Any]]  # gives the function for a size
+    bind: Callable[[int], Run]  # gives the function for a size
     inputs: Sequence[Value]
     outputs: Sequence[Value]
 
@@ -81,7 +82,7 @@ def for_any_size(
     @lru_cache(MAX_SIZES)
     def for_size(n: int) -> Launch:
         bound = [step.bind(n) for step in steps]
-        return bound[0] if is_direct else partial(program, *bound)
+        return cast(Launch, bound[0]) if is_direct else partial(program, *bound)
 
     def launch(*arrays: Array) -> tuple[Array, ...] | None:
         return for_size(size_in(arrays))(*arrays)
@@ -112,7 +113,7 @@ def _program(
     inputs: Sequence[Value],
     outputs: Sequence[Value],
     returned: Sequence[str],
-) -> Callable[..., Any]:
+) -> Launch:
     """A function of each step's function, and then of the inputs."""
 
     def listed(values: Sequence[Value]) -> str:
@@ -157,10 +158,10 @@ class _Builder:
                 is_dense = layout == row_major(node.output.shape)
                 self.layouts[node.output] = None if is_dense else layout
 
-        def bind(n: int) -> Callable[..., Any]:
+        def bind(n: int) -> Run:
             return library_call(node, attrs_of(node, lambda size: size.at(n)))
 
-        def bind_count(n: int) -> Callable[..., Any]:
+        def bind_count(n: int) -> Run:
             return partial(tuple, [np.array(node.attrs["fill_value"].at(n), node.output.dtype)])
 
         if node.op == "full" and not node.output.ndim:

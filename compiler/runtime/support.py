@@ -7,7 +7,7 @@ from ctypes import c_int64, c_void_p, py_object
 from functools import cache
 from pathlib import Path
 from string import Template
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -47,9 +47,9 @@ class _Handler(ctypes.Structure):
 
 
 class Support(NamedTuple):
-    library: Any
+    library: native.Library
     launch_method: int  # the address of a PyMethodDef
-    memory_handler: Any
+    memory_handler: object
 
 
 @cache
@@ -86,8 +86,8 @@ def _source() -> str:
     )
 
 
-def _link(data: bytes) -> Any:
-    def word(address: Any) -> int:
+def _link(data: bytes) -> native.Library:
+    def word(address: int) -> int:
         return c_int64.from_address(address).value
 
     contents = c_api("PyCapsule_GetPointer", c_void_p, c_void_p, ctypes.c_char_p)

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from opgauge.compiler.loops.buffer import Buffer, Load, reads_nothing
-from opgauge.compiler.loops.expr import transform
+from opgauge.compiler.loops.expr import Term, transform
 from opgauge.compiler.loops.index import Index, Var, as_index
 from opgauge.compiler.loops.stmt import Block, Body, For, Kernel, LoopKind, map_blocks
 
@@ -54,7 +53,7 @@ def _placed(
             x + step * old.shape[k] if k == axis else x for k, x in enumerate(indices)
         )
 
-    def load(term: Any) -> Any:
+    def load(term: Term) -> Term:
         if not isinstance(term, Load):
             return term
         buffer, indices = moved(term.buffer, term.indices)
@@ -65,7 +64,7 @@ def _placed(
         buffer, indices = moved(block.buffer, block.indices)
         return replace(block, buffer=buffer, indices=indices)
 
-    done: dict[Any, Any] = {}
+    done: dict[Term, Term] = {}
     return tuple(
         replace(x, kind=LoopKind.SERIAL)
         if isinstance(x, For) and x.kind is LoopKind.PARALLEL

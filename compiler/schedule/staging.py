@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 from opgauge.compiler.loops.buffer import Buffer, Load
 from opgauge.compiler.loops.build import axes_of, compute, loop_vars
-from opgauge.compiler.loops.expr import select, transform
+from opgauge.compiler.loops.expr import Term, select, transform
 from opgauge.compiler.loops.index import Var, index_value, substitute
 from opgauge.compiler.loops.stmt import Block, Kernel, blocks, map_blocks, nest, rebind
 from opgauge.compiler.schedule.tree import Namer, Site, replace_stmt, written
@@ -114,7 +113,7 @@ def redirected(
     `order` gives the axis of `old` that each axis of `new` is, if they differ.
     """
 
-    def change(term: Any) -> Any:
+    def change(term: Term) -> Term:
         if isinstance(term, Load) and term.buffer is old and along in (None, *term.leaves):
             return new.load([term.indices[axis] for axis in order] or term.indices, term.guard)
         return term

@@ -201,3 +201,13 @@ def components(edges, count):
             parent[max(a, b)] = min(a, b)
             count -= 1
     return count
+
+
+@program(lambda rng, n: (vector(rng, n, 500),))
+def insertion_sort(x):
+    for i in range(1, len(x)):
+        value, j = x[i], i
+        while j > 0 and x[j - 1] > value:
+            x[j] = x[j - 1]
+            j -= 1
+        x[j] = value

@@ -111,11 +111,15 @@ def online_clusters(points, centres):
     return centres
 
 
-@program(lambda rng, n: (vector(rng, n, 1500),))
-def insertion_sort(x):
-    for i in range(1, len(x)):
-        value, j = x[i], i
-        while j > 0 and x[j - 1] > value:
-            x[j] = x[j - 1]
-            j -= 1
-        x[j] = value
+@program(lambda rng, n: (vector(rng, n, 60_000), 25))
+def sliding_minimum(x, width):
+    out, queue, head, tail = np.empty_like(x), np.empty(len(x), np.int64), 0, 0
+    for i in range(len(x)):
+        while tail > head and x[queue[tail - 1]] >= x[i]:
+            tail -= 1
+        queue[tail] = i
+        tail += 1
+        if queue[head] <= i - width:
+            head += 1
+        out[i] = x[queue[head]]
+    return out

@@ -2,14 +2,16 @@
 
 import linecache
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opgauge.compiler.ir import Array
+from opgauge.compiler.passes import PassLike
 from opgauge.compiler.runtime import Target, get_target
+from opgauge.compiler.runtime.launcher import Launch
 from opgauge.compiler.tracer import Explanation
 from opgauge.compiler.tracer.dispatch import kernels
 from opgauge.compiler.tracer.dispatch.api import wrap
@@ -43,15 +45,15 @@ def load(program: LoopProgram) -> tuple[Callable[..., Any], Callable[[int], Any]
     return module["function"], module["arguments"]
 
 
-def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Any) -> Callable[..., Any]:
+def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Sequence[PassLike]) -> Launch:
     """Graphs around the loops may round in their own way, so NumPy runs them. It has two ways to
     take a power, and so for those Python takes over."""
     if "power" in kernel.graph.op_counts():
         return lambda *arrays: None
     reference = get_target("reference")
-    built: dict[object, Callable[..., Any]] = {}
+    built: dict[object, Launch] = {}
 
-    def run(*arrays: Array) -> Any:
+    def run(*arrays: Array) -> tuple[Array, ...] | None:
         if (shapes := tuple(x.shape for x in arrays)) not in built:
             built[shapes] = kernels.build(kernel.given(arrays), reference, passes)
         return built[shapes](*arrays)

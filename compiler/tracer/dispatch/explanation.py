@@ -10,8 +10,7 @@ from opgauge.compiler.passes import apply_passes
 from opgauge.compiler.runtime import Target
 from opgauge.compiler.runtime.plan import plan
 from opgauge.compiler.tracer.dispatch.kernels import fuse_inner_product
-from opgauge.compiler.tracer.dispatch.native import Loop
-from opgauge.compiler.tracer.dispatch.segments import Segment
+from opgauge.compiler.tracer.dispatch.segments import Loop, Segment
 from opgauge.compiler.tracer.state.breaks import Break
 
 

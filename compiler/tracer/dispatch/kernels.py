@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from opgauge.compiler.passes import PassLike, apply_passes
 from opgauge.compiler.passes.products import MAX_OWN_PRODUCTS, is_modest_product
 from opgauge.compiler.patterns import Decline, pattern
 from opgauge.compiler.runtime import Target, compile, specialise
+from opgauge.compiler.runtime.launcher import Launch
 from opgauge.compiler.runtime.rows import for_any_size
 from opgauge.compiler.runtime.sizes import SizedGraph
 from opgauge.compiler.runtime.special import write_back
@@ -148,10 +149,10 @@ def _strides(storage: Storage) -> tuple[int, ...] | None:
     return None if ghost.flags.c_contiguous else tuple(n // ghost.itemsize for n in ghost.strides)
 
 
-Builder = Callable[[Kernel, Target, Sequence[PassLike]], Callable[..., Any]]
+Builder = Callable[[Kernel, Target, Sequence[PassLike]], Launch]
 
 
-def build(kernel: Kernel, target: Target, passes: Sequence[PassLike]) -> Callable[..., Any]:
+def build(kernel: Kernel, target: Target, passes: Sequence[PassLike]) -> Launch:
     examples = [feed.example for feed in kernel.feeds]
     updates, masked = kernel.updates, kernel.masked
     if kernel.sized:

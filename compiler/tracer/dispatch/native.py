@@ -5,7 +5,6 @@ from __future__ import annotations
 import struct
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import compress, takewhile
 from types import FunctionType
@@ -22,7 +21,7 @@ from opgauge.compiler.tracer.bytecode.decoding import Listing
 from opgauge.compiler.tracer.bytecode.flow import constant_slots, loops_of
 from opgauge.compiler.tracer.bytecode.resume import resumable, resumed, same_line
 from opgauge.compiler.tracer.dispatch.aliasing import guard_by
-from opgauge.compiler.tracer.dispatch.segments import Segment, errors_are_quiet
+from opgauge.compiler.tracer.dispatch.segments import Loop, Segment, errors_are_quiet
 from opgauge.compiler.tracer.loops import series
 from opgauge.compiler.tracer.loops.context import AlwaysSpecial, Context, Lessons, Refused
 from opgauge.compiler.tracer.loops.exits import Exit, Reason
@@ -45,20 +44,8 @@ _SPECIAL, _UNSUITED, _REASONS = int(Reason.SPECIAL), int(Reason.UNSUITED), len(R
 _resumable = lru_cache(maxsize=256)(resumable)
 
 
-@dataclass(frozen=True, eq=False)
-class Loop:
-    """A loop that runs as native code. `source` is LLVM IR, or Python for Numba."""
-
-    filename: str
-    line: int
-    source: str
-
-    def __str__(self) -> str:
-        return f"native loop at {self.filename}:{self.line}"
-
-
 def translate(
-    point: Point, function: FunctionType, state: Sequence[Any], end: ExitStack
+    point: Point, function: FunctionType, state: Sequence[object], end: ExitStack
 ) -> Context:
     """Raises `Refused` if the loop is better left to graphs and Python."""
     lessons = Lessons(point.routine.session.wrong_lines)
@@ -87,7 +74,7 @@ def _meet(*arrays: Array) -> bool:
 
 
 def _translate_once(
-    point: Point, function: FunctionType, state: Sequence[Any], lessons: Lessons, end: ExitStack
+    point: Point, function: FunctionType, state: Sequence[object], lessons: Lessons, end: ExitStack
 ) -> Context:
     listing, (own, places) = point.routine.listing, point.variables(function, state)
     graph = LoopTrace(listing.code, function.__globals__, point.policy, point.history)
@@ -121,7 +108,7 @@ def _enumerates(listing: Listing, head: int) -> bool:
 
 
 @collector_paused()
-def loop_segment(point: Point, function: FunctionType, state: Sequence[Any]) -> Segment:
+def loop_segment(point: Point, function: FunctionType, state: Sequence[object]) -> Segment:
     target, code = point.routine.session.target.name, point.routine.code
     with ExitStack() as end:
         cx = translate(point, function, state, end)
@@ -136,7 +123,9 @@ def loop_segment(point: Point, function: FunctionType, state: Sequence[Any]) -> 
     )
 
 
-def for_alike(segment: Callable[..., Any], state: Sequence[Any], sizes: bool) -> Callable[..., Any]:
+def for_alike(
+    segment: Callable[..., Any], state: Sequence[object], sizes: bool
+) -> Callable[..., Any]:
     """`segment`, but only for the kinds of object that a native loop was refused for."""
     tests, bound = ["True"], dict[str, Any](segment=segment)
     for n, x in enumerate(state):
@@ -193,7 +182,7 @@ class _Runner:
 
     def _go_on(
         self, run: Run, exit: Exit, error: BaseException | None, in_python: bool
-    ) -> tuple[Point, tuple[Any, ...]]:
+    ) -> tuple[Point, tuple[object, ...]]:
         """Functions that were inlined finish in CPython, the innermost first."""
         returned: list[object] = []
         frames = exit.script.run(run)
@@ -230,7 +219,7 @@ class _Runner:
 def _passed_through(listing: Listing, line: int, error: BaseException) -> BaseException:
     """Adds a line of the user's to the traceback."""
 
-    def throw(error: BaseException) -> Any:
+    def throw(error: BaseException) -> BaseException:
         try:
             raise error
         except BaseException:

@@ -1,5 +1,6 @@
 """Generated code that turns variables back into real objects, once the graph has run."""
 
+from collections.abc import Generator, Iterable
 from functools import partial
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
@@ -65,7 +66,7 @@ class Rebuilder:
         self.lines.append(f"{name} = {expression}")
         return name
 
-    def _call(self, function: Any, *arguments: str) -> str:
+    def _call(self, function: object, *arguments: str) -> str:
         return f"{self.graph.name(function)}({', '.join(arguments)})"
 
     def _build_mutable(self, x: Variable) -> None:
@@ -155,7 +156,7 @@ class Rebuilder:
         return self._storages.setdefault(storage, f"r[{len(self.results) - 1}]")
 
 
-def as_tuple(names: Any) -> str:
+def as_tuple(names: Iterable[str]) -> str:
     return f"({''.join(f'{name}, ' for name in names)})"
 
 
@@ -167,6 +168,6 @@ def _make_function(code: CodeType, namespace: dict[str, Any], **parts: Any) -> F
     return function
 
 
-def _finished(generator: Any) -> Any:
+def _finished(generator: Generator[object, None, None]) -> Generator[object, None, None]:
     generator.close()
     return generator

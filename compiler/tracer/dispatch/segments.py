@@ -9,10 +9,9 @@ from __future__ import annotations
 
 import importlib
 import re
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
@@ -25,21 +24,21 @@ from opgauge.compiler.tracer.bytecode.resume import same_line
 from opgauge.compiler.tracer.dispatch import kernels
 from opgauge.compiler.tracer.dispatch.aliasing import guard_aliasing
 from opgauge.compiler.tracer.dispatch.rebuilding import Rebuilder, as_tuple
+from opgauge.compiler.tracer.dispatch.traced import Traced
 from opgauge.compiler.tracer.numpy.elementwise import REUSING
 from opgauge.compiler.tracer.python.contexts import ENTERED, QUIET
-from opgauge.compiler.tracer.python.interpreter import Frame, Trace, is_bare_super, split_call
+from opgauge.compiler.tracer.python.interpreter import Trace, is_bare_super, split_call
 from opgauge.compiler.tracer.state import temporaries
 from opgauge.compiler.tracer.state.breaks import (
     Break,
     Cut,
-    GraphBreak,
-    GraphBreakError,
     Handover,
     Pause,
     Retrace,
 )
 from opgauge.compiler.tracer.state.factory import RAGGED
-from opgauge.compiler.tracer.state.function_graph import History, Memo, Policy
+from opgauge.compiler.tracer.state.function_graph import History, Policy
+from opgauge.compiler.tracer.state.sizes import LEADER
 from opgauge.compiler.tracer.state.trackers import is_safe_name
 from opgauge.compiler.tracer.state.variables import (
     NULL,
@@ -74,6 +73,18 @@ def errors_are_quiet() -> bool:
 
 
 @dataclass(frozen=True, eq=False)
+class Loop:
+    """A loop that runs as native code. `source` is LLVM IR, or Python for Numba."""
+
+    filename: str
+    line: int
+    source: str
+
+    def __str__(self) -> str:
+        return f"native loop at {self.filename}:{self.line}"
+
+
+@dataclass(frozen=True, eq=False)
 class Segment:
     """`run(function, *state)` gives None if a guard fails. Else it gives the next point (None at
     the end), its state (or the result), and about how many nanoseconds were saved."""
@@ -84,50 +95,7 @@ class Segment:
     stop: Break | None
     numpy_ops: int  # operations on arrays that it leaves to NumPy
     finishes_in_python: bool
-    loop: Any = None  # if it is a native loop
-
-
-class Traced:
-    """The frame where tracing stopped, with the failed instruction rolled back."""
-
-    def __init__(
-        self, point: Point, function: FunctionType, state: Sequence[object], graph: Trace
-    ) -> None:
-        self.point, self.graph, listing = point, graph, point.routine.listing
-        own, places = point.variables(function, state)
-        self.frame = frame = Frame(self.graph, own, places[: len(listing.slots)])
-        frame.stack, frame.index = places[len(listing.slots) :], point.index
-        frame.resumed_at = point.index
-        self.stop: GraphBreak | None = None
-        self._starts: deque[tuple[Memo, list[Variable], list[Variable], int]] = deque(maxlen=2)
-        inherited = tuple(frame.stack[depth].tracker for depth in point.temporaries)
-        self.graph.put(temporaries.INHERITED, inherited)
-
-    def run(self) -> None:
-        while self.frame.result is None and self.stop is None:
-            self._step()
-
-    def close(self) -> None:
-        """Breaks the cycles that would keep the arguments alive until a garbage collection."""
-        self.graph.release()
-        self.stop = None  # its traceback leads back here
-
-    def _step(self) -> None:
-        graph, frame = self.graph, self.frame
-        self._starts.append(
-            (graph.save_memo(), frame.slots.copy(), frame.stack.copy(), frame.index)
-        )
-        try:
-            frame.step()
-        except GraphBreak as stop:
-            # CPython must load the array itself too, because it may do that without a reference.
-            back = isinstance(stop, Handover) and not stop.in_callee
-            memo, slots, stack, frame.index = self._starts[0 if back else -1]
-            reasons = graph.checks[memo.checks :]
-            graph.restore_memo(memo)
-            frame.slots, frame.stack, frame.result, self.stop = slots, stack, None, stop
-            if not stop.in_callee and not isinstance(stop, Pause):
-                graph.checks += reasons  # so that other values get a trace of their own
+    loop: Loop | None = None
 
 
 def trace_segment(point: Point, function: FunctionType, state: Sequence[object]) -> Segment:
@@ -148,8 +116,6 @@ def drafted(
         with closing(Traced(point, function, state, graph)) as traced:
             try:
                 traced.run()
-                if point.routine.session.fullgraph:
-                    _require_whole(traced.stop)
                 draft = Draft(traced)
             except Retrace:
                 continue
@@ -158,12 +124,6 @@ def drafted(
             finally:
                 draft.stop = None  # its traceback leads back here
             return
-
-
-def _require_whole(stop: GraphBreak | None) -> None:
-    if stop and not isinstance(stop, Pause):
-        message = f"fullgraph=True, but the graph breaks at {stop.place}"
-        raise GraphBreakError(message) from stop.__cause__
 
 
 class Draft:
@@ -201,6 +161,16 @@ class Draft:
             *launch,
             *self.build.lines,
         ]
+        gain = (
+            (kernel.gain(session.target) if kernel else 0) - SEGMENT_COST - CHECK_COST * len(checks)
+        )
+        if kernel and kernel.sized:
+            leader, longest = graph.get(LEADER), replace(kernel, graph=kernel.sized.graph)
+            now = len(leader.array)
+            per_row = (longest.gain(session.target) - kernel.gain(session.target)) / (
+                kernel.sized.n - now
+            )
+            body.append(f"gain = {gain} + {per_row} * ({graph.name(leader.length)} - {now})")
         if self.stop and self.stop.in_callee:  # its arrays must not seem shared, to NumPy
             body += _let_go(body, ending) + ending[:-1]
             ending = _let_go(body, ending[-1:]) + ending[-1:]
@@ -208,9 +178,7 @@ class Draft:
         bound = {
             **_BUILTINS,
             **dict(graph.history.constants.values()),
-            "gain": (kernel.gain(session.target) if kernel else 0)
-            - SEGMENT_COST
-            - CHECK_COST * len(checks),
+            "gain": gain,
             "kernel": kernel and session.build(kernel, session.target, session.passes),
         }
         history, stop = graph.history, self.stop
@@ -299,8 +267,9 @@ class Draft:
         self.finishes_in_python = True
         return [self._go(frame.index, frame.stack, in_python=True)]
 
-    def _go(self, index: Any, stack: Sequence[Variable | str], **how: bool) -> str:
+    def _go(self, index: int | None, stack: Sequence[Variable | str], **how: bool) -> str:
         """Returns to the driver. A value that will not be read again is not worth building."""
+        assert index is not None
         listing = self.frame.listing
         places: list[Variable | str] = list(self.frame.slots[: len(listing.slots)])
         for slot, x in enumerate(places):

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from types import CodeType, FunctionType, MethodType
@@ -145,7 +145,7 @@ class Routine:
         self.session, self.globals = session, function.__globals__
         code = self.code = function.__code__
         self.listing = decode(code)
-        self._points: dict[Any, Point] = {}
+        self._points: dict[Hashable, Point] = {}
         count = code.co_argcount + code.co_kwonlyargcount + (code.co_flags & STARRED).bit_count()
         self.entry = self.point(0, tuple(i < count for i in range(len(self.listing.slots))))
         self._arity = count if count == code.co_argcount else -1
@@ -154,7 +154,7 @@ class Routine:
             self.refusal = "it is a generator"
         self._may_settle = not (session.fullgraph or session.thorough or session.on_device)
         self._balance = 0.0
-        self.settled: set[Any] = set()  # the sizes of arguments for which Python is faster
+        self.settled: set[int] = set()  # the sizes of arguments for which Python is faster
 
     def point(
         self,
@@ -295,7 +295,7 @@ class Point:
     def code(self) -> CodeType:
         return resumable(self.routine.listing, self.index, self.filled, self._raising)
 
-    def extend(self, function: FunctionType, state: Sequence[Any], call: _Call) -> Any:
+    def extend(self, function: FunctionType, state: Sequence[object], call: _Call) -> Any:
         """Runs a new segment, since none has guards that hold. It may leave the rest to Python."""
         session, tried = self.routine.session, len(self.segments)
         patient = session.thorough or session.fullgraph or session.watch or session.on_device
@@ -318,7 +318,7 @@ class Point:
     def _is_head(self) -> bool:
         return self.routine.session.has_loops and self.index in loops_of(self.routine.listing)
 
-    def _segment(self, function: FunctionType, state: Sequence[Any]) -> Segment:
+    def _segment(self, function: FunctionType, state: Sequence[object]) -> Segment:
         session = self.routine.session
         if not self._is_head:
             may_vary = session.has_loops and (self.segments or session.any_size)
@@ -335,7 +335,7 @@ class Point:
             return segment
         return replace(segment, run=native.for_alike(segment.run, state, is_large))
 
-    def _trace(self, function: FunctionType, state: Sequence[Any], call: _Call) -> str | None:
+    def _trace(self, function: FunctionType, state: Sequence[object], call: _Call) -> str | None:
         """Adds a segment, or says why there can be none."""
         session, start = self.routine.session, time.thread_time()
         self.history.call = call

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,7 +21,7 @@ from opgauge.compiler.tracer.loops import arrays, numbers, ufuncs, views
 from opgauge.compiler.tracer.loops.context import Context
 from opgauge.compiler.tracer.loops.creation import items_of
 from opgauge.compiler.tracer.loops.reductions import axes_of, elements, in_memory
-from opgauge.compiler.tracer.loops.values import Array, Elements
+from opgauge.compiler.tracer.loops.values import Array, Elements, Operation
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.factory import literal
 from opgauge.compiler.tracer.state.variables import Variable
@@ -83,7 +82,9 @@ def _diff(cx: Context, a: Variable, *, axis: Variable = _LAST) -> Variable:
     return ufuncs.apply(cx, np.not_equal if x.dtype == bool else np.subtract, later, earlier)
 
 
-def _scan(function: Any, step: Callable[[Expr, Expr], Expr], cx: Context, a: Variable) -> Array:
+def _scan(
+    function: Operation, step: Callable[[Expr, Expr], Expr], cx: Context, a: Variable
+) -> Array:
     x, code = in_memory(cx, a), cx.code
     (count,), dtype = x.shape, function(np.ones(1, x.dtype)).dtype
     if dtype.kind == "c":

@@ -35,6 +35,7 @@ from opgauge.compiler.tracer.loops.values import (
     Lazy,
     Made,
     Number,
+    Operation,
     Option,
     Series,
     number,
@@ -59,7 +60,7 @@ _PLAIN = {name: f for f, name in reversed(OPERATORS.items()) if f not in IN_PLAC
 _PLAIN["absolute"] = abs
 
 
-def _operate(function: Any, cx: Context, *xs: Any) -> Variable:
+def _operate(function: Operation, cx: Context, *xs: Any) -> Variable:
     name = OPERATORS[function]
     ufunc, plain = getattr(np, name), _PLAIN[name]
     if all(isinstance(x, Number) for x in xs) and name != "matmul":
@@ -97,7 +98,7 @@ def _is(cx: Context, a: Variable, b: Variable) -> Expr:
     return is_none(a)
 
 
-def _compared(cx: Context, comparison: Any, a: Variable, b: Variable) -> Expr:
+def _compared(cx: Context, comparison: Operation, a: Variable, b: Variable) -> Expr:
     return truth(cx.read(_operate(comparison, cx, a, b)))
 
 
@@ -109,7 +110,7 @@ def _contains(cx: Context, container: Variable, x: Variable) -> Expr:
     return reduce(operator.or_, (_compared(cx, operator.eq, y, x) for y in items), FALSE)
 
 
-def _extreme(beats: Any, cx: Context, *xs: Any) -> Variable:
+def _extreme(beats: Operation, cx: Context, *xs: Any) -> Variable:
     """The first of the best, with its own type."""
     best, *others = xs if len(xs) > 1 else items_of(cx, xs[0])
     for x in others:
@@ -145,7 +146,7 @@ def _length(cx: Context, x: Variable, /) -> Variable:
     return number(int, series.of(cx, x).length)
 
 
-def _unpack(cx: Context, count: Any, after: Any, x: Variable) -> Variable:
+def _unpack(cx: Context, count: ConstantVariable, after: ConstantVariable, x: Variable) -> Variable:
     if after.value is not None or getattr(x, "is_iterator", False):
         raise GraphBreak("this unpacking is not modelled")
     items = series.of(cx, x)
@@ -163,7 +164,7 @@ def _is_method(x: Variable, name: str) -> bool:
     )
 
 
-def _attribute(cx: Context, x: Variable, which: Any) -> Variable:
+def _attribute(cx: Context, x: Variable, which: ConstantVariable) -> Variable:
     name = which.value
     if isinstance(x, Array | Lazy):
         facts: dict[str, Callable[[], Variable]] = {

@@ -3,13 +3,13 @@
 import math
 import operator
 import platform
-from typing import Any
 
 from opgauge.compiler.ir.types import F64
 from opgauge.compiler.loops.complexes import equal, joined, parts, product, quotient, whole_power
 from opgauge.compiler.loops.expr import Expr, call, const
 from opgauge.compiler.tracer.bytecode.decoding import VERSION
 from opgauge.compiler.tracer.loops.context import Context
+from opgauge.compiler.tracer.loops.values import Operation
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 
 _ZERO = const(0, F64)
@@ -43,7 +43,7 @@ def _finite(cx: Context, x: Expr) -> Expr:
     return x
 
 
-def operate(cx: Context, function: Any, *xs: Expr) -> Expr:
+def operate(cx: Context, function: Operation, *xs: Expr) -> Expr:
     """Each operand is a float or a pair, and one is a pair."""
     if function is operator.pow and xs[0].dtype != F64:
         return _finite(cx, _power(*xs))

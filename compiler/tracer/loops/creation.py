@@ -153,7 +153,7 @@ def _clip(cx: Context, a: Variable, a_min: Variable, a_max: Variable) -> Variabl
     return ufuncs.apply(cx, _CLIP, a, a_min, a_max)
 
 
-FUNCTIONS: dict[Any, Callable[..., Variable]] = {
+FUNCTIONS: dict[object, Callable[..., Variable]] = {
     np.where: _where,
     np.clip: _clip,
     np.array: array,

@@ -1,7 +1,7 @@
 """Ways out of a native loop, and how the values that it leaves become Python's objects again."""
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from struct import Struct
@@ -166,6 +166,6 @@ def advanced(iterable: Any, count: int) -> Any:
     return iterator
 
 
-def finished(iterator: Any) -> None:
+def finished(iterator: Iterator[object]) -> None:
     """What a `for` does at its end, which an iterator that is shared can show."""
     next(iterator, None)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, I64, U8, U64
+from opgauge.compiler import ir
+from opgauge.compiler.ir.types import F64, I64, U8, U64, DType
 from opgauge.compiler.loops.complexes import joined, part_dtypes
 from opgauge.compiler.loops.control import ONE, WORD, Bounds, Place, Procedure, word
 from opgauge.compiler.loops.expr import Expr, cast, walk
@@ -54,7 +55,7 @@ _EVALUATED = {
 }
 
 
-def form(x: Any) -> tuple[Any, ...]:
+def form(x: ir.Array) -> tuple[Any, ...]:
     """All that native code assumes about an array."""
     flags, shape, dtype = x.flags, x.shape, x.dtype
     layout = None
@@ -82,9 +83,9 @@ class Inputs:
         self.words: list[tuple[str, str]] = []  # a format for `struct`, and a name in the graph
         self.arrays: list[UnreadVariable] = []
         self.examples: dict[Expr, Any] = {}
-        self._read: dict[Any, Variable] = {}
+        self._read: dict[str, Variable] = {}
 
-    def add(self, source: Any, dtype: Any = I64, bounds: Bounds = WORD) -> Expr:
+    def add(self, source: object, dtype: DType = I64, bounds: Bounds = WORD) -> Expr:
         """`source` is a tracker or a constant."""
         wide = F64 if dtype.kind == "f" else U64 if dtype == U64 else I64
         self.words.append(({F64: "d", U64: "Q", I64: "q"}[wide], self.graph.name(source)))
@@ -214,7 +215,7 @@ class Inputs:
         return int(values[root])
 
 
-def _is_local(tracker: Any) -> bool:
+def _is_local(tracker: object) -> bool:
     """Whether a value comes from the function's own variables, and not from a module."""
     while hasattr(tracker, "owner"):
         tracker = tracker.owner

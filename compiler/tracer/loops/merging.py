@@ -33,7 +33,7 @@ def _read(cx: Context, x: Variable) -> Variable:
     return number(Unbound, FALSE) if x is NULL else cx.read(x)
 
 
-def _is_dense(x: Any) -> bool:
+def _is_dense(x: Variable) -> bool:
     return isinstance(x, Array) and x.is_whole and x.memory.strides == dense_strides(x.shape)
 
 

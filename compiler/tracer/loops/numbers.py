@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from itertools import product
 from types import NoneType
-from typing import Any
 
 import numpy as np
 
@@ -30,11 +29,12 @@ from opgauge.compiler.loops.expr import (
 from opgauge.compiler.loops.integers import at_most, bounds, integer, known, overflows, within
 from opgauge.compiler.tracer.loops import complexes
 from opgauge.compiler.tracer.loops.context import AlwaysSpecial, Context
-from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, Number, Option, either
+from opgauge.compiler.tracer.loops.values import NUMBER_KINDS, Number, Operation, Option, either
 from opgauge.compiler.tracer.state.breaks import GraphBreak
+from opgauge.compiler.tracer.state.variables import Variable
 
 EXACT_AS_FLOAT = (-(2**53), 2**53)
-COMPARISONS: dict[Any, Callable[[Expr, Expr], Expr]] = {
+COMPARISONS: dict[object, Callable[[Expr, Expr], Expr]] = {
     **{f: f for f in (operator.lt, operator.le, operator.gt, operator.ge)},
     operator.eq: Expr.eq,
     operator.ne: Expr.ne,
@@ -95,7 +95,7 @@ def as_int(cx: Context, x: Option) -> Expr:
     return cast(x.value, I64)
 
 
-def index_of(cx: Context, x: Any) -> Expr:
+def index_of(cx: Context, x: Variable) -> Expr:
     if not isinstance(x, Number):
         raise GraphBreak("an integer is needed")
     return across(cx, lambda y: Option(int, as_int(cx, y)), [x]).options[0].value
@@ -158,7 +158,7 @@ def _shift_left(cx: Context, a: Expr, b: Expr) -> Expr:
     )
 
 
-def _of_ints(cx: Context, function: Any, a: Expr, b: Expr) -> Expr:
+def _of_ints(cx: Context, function: Operation, a: Expr, b: Expr) -> Expr:
     match function.__name__:
         case "add" | "sub" | "mul" as op:
             return _checked(cx, op, a, b)
@@ -193,7 +193,7 @@ def _finite(cx: Context, x: Expr) -> Expr:
     return x
 
 
-def _of_floats(cx: Context, function: Any, a: Expr, b: Expr) -> Expr:
+def _of_floats(cx: Context, function: Operation, a: Expr, b: Expr) -> Expr:
     op = function.__name__
     if op in ("truediv", "floordiv", "mod"):
         cx.require(b.ne(0))
@@ -206,7 +206,7 @@ def _of_floats(cx: Context, function: Any, a: Expr, b: Expr) -> Expr:
     raise GraphBreak(f"{op} of floats")
 
 
-def operate(cx: Context, function: Any, *xs: Option) -> Option:
+def operate(cx: Context, function: Operation, *xs: Option) -> Option:
     """An operator on values that are not NumPy's."""
     kinds = {x.kind for x in xs}
     if kinds == {str} and function in COMPARISONS:
@@ -237,7 +237,7 @@ def operate(cx: Context, function: Any, *xs: Option) -> Option:
     return Option(float, _of_floats(cx, function, *map(as_float, xs)))
 
 
-def _unary(cx: Context, function: Any, x: Option) -> Option:
+def _unary(cx: Context, function: Operation, x: Option) -> Option:
     if x.kind is float and function is not operator.invert:
         return Option(float, x.value if function is operator.pos else function(x.value))
     if x.kind is bool and function is operator.invert:
@@ -301,7 +301,7 @@ def _complex(cx: Context, x: Option, y: Option | None = None) -> Option:
 
 ATTRIBUTES = {"real": partial(_part, 0), "imag": partial(_part, 1)}
 METHODS = {"conjugate": _conjugate}
-FUNCTIONS: dict[Any, Callable[..., Option]] = {
+FUNCTIONS: dict[object, Callable[..., Option]] = {
     int: _to_int,
     ord: _ord,
     complex: _complex,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from opgauge.compiler.ir.types import I64
 from opgauge.compiler.loops.control import ZERO, Block, Branch, Jump, Register
@@ -241,7 +241,7 @@ class Paths(Frame):
         assert isinstance(cursor, Cursor)
         return cursor
 
-    def _key(self, place: int) -> tuple[Any, ...]:
+    def _key(self, place: int) -> Hashable:
         return *(at.index for at in self.callers), self.listing.code, self.index, place
 
     def _head(self, span: range, is_for: bool) -> Head:

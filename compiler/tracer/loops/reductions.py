@@ -22,6 +22,7 @@ from opgauge.compiler.tracer.loops.values import (
     Lazy,
     Made,
     Number,
+    Operation,
     number,
     size_of,
 )
@@ -45,7 +46,7 @@ def in_memory(cx: Context, x: Variable) -> Array:
     return result
 
 
-def axes_of(cx: Context, x: Elements, axis: Any) -> Sequence[int]:
+def axes_of(cx: Context, x: Elements, axis: Variable | None) -> Sequence[int]:
     if axis is None or (isinstance(axis, Number) and is_none(axis) is TRUE):
         return range(len(x.shape))
     items = axis.items if isinstance(axis, TupleVariable) else [axis]
@@ -68,7 +69,9 @@ def _check_not_empty(cx: Context, x: Elements, axes: Sequence[int]) -> Expr:
     return count
 
 
-def _reduced(function: Any, combiner: Combiner, cx: Context, a: Variable, axis: Any = None) -> Any:
+def _reduced(
+    function: Operation, combiner: Combiner, cx: Context, a: Variable, axis: Variable | None = None
+) -> Variable:
     x = elements(a)
     axes, dtype = axes_of(cx, x, axis), function(np.ones(1, x.dtype)).dtype
     if combiner in (MAX, MIN):
@@ -91,7 +94,7 @@ def _product(cx: Context, x: Array) -> Variable:
     return number(x.dtype.type, total[0])
 
 
-def _mean(cx: Context, a: Variable, axis: Any = None) -> Variable:
+def _mean(cx: Context, a: Variable, axis: Variable | None = None) -> Variable:
     x = elements(a)
     count = _check_not_empty(cx, x, axes := axes_of(cx, x, axis))
     total = arrays.folded(cx, arrays.converted(x, F64), axes, SUM)
@@ -160,9 +163,9 @@ def _with_keepdims(
     handler: Callable[..., Variable],
     cx: Context,
     a: Variable,
-    axis: Any = None,
+    axis: Variable | None = None,
     *,
-    keepdims: Any = None,
+    keepdims: Number | None = None,
 ) -> Variable:
     result = handler(cx, a, axis)
     if keepdims is None or not keepdims.constant:
@@ -173,7 +176,7 @@ def _with_keepdims(
 
 
 def _judged(
-    function: Any, handler: Callable[..., Variable], cx: Context, *args: Any, **named: Any
+    function: Operation, handler: Callable[..., Variable], cx: Context, *args: Any, **named: Any
 ) -> Variable:
     """In a check, each result is shown to the judge, who puts NumPy's own in its place."""
     if cx.judge is None:
@@ -202,7 +205,7 @@ def _count_nonzero(cx: Context, a: Variable) -> Variable:
     return number(type(np.count_nonzero(np.ones(1))), total.options[0].value)
 
 
-_ROUNDED: dict[Any, Callable[..., Variable]] = {
+_ROUNDED: dict[Operation, Callable[..., Variable]] = {
     np.sum: partial(_with_keepdims, partial(_reduced, np.sum, SUM)),
     np.prod: partial(_reduced, np.prod, PRODUCT),
     np.mean: partial(_with_keepdims, _mean),
@@ -212,8 +215,15 @@ _ROUNDED: dict[Any, Callable[..., Variable]] = {
     np.matmul: matmul,
     np.linalg.norm: _norm,
 }
-_EXACT = {np.max: MAX, np.amax: MAX, np.min: MIN, np.amin: MIN, np.any: SUM, np.all: PRODUCT}
-FUNCTIONS: dict[Any, Callable[..., Variable]] = {
+_EXACT: dict[Operation, Combiner] = {
+    np.max: MAX,
+    np.amax: MAX,
+    np.min: MIN,
+    np.amin: MIN,
+    np.any: SUM,
+    np.all: PRODUCT,
+}
+FUNCTIONS: dict[Operation, Callable[..., Variable]] = {
     **{function: partial(_judged, function, handler) for function, handler in _ROUNDED.items()},
     **{
         f: partial(_with_keepdims, partial(_reduced, f, combiner)) for f, combiner in _EXACT.items()

@@ -36,7 +36,7 @@ from opgauge.compiler.tracer.state.variables import Variable
 
 _NORMAL_FORMS = {np.add: integers.plus, np.subtract: integers.minus, np.multiply: integers.times}
 # NumPy's `**` takes these for an array and a Python number.
-_SHORT_POWERS: dict[Any, np.ufunc] = {
+_SHORT_POWERS: dict[object, np.ufunc] = {
     (int, 2): np.square,
     (float, 0.5): np.sqrt,
     (int, -1): np.reciprocal,
@@ -49,7 +49,7 @@ _capsule_contents = c_api(
 )
 
 
-def _promotable(x: Option | Array | Lazy) -> Any:
+def _promotable(x: Option | Array | Lazy) -> DType | type:
     if not isinstance(x, Option):
         return x.dtype
     if x.kind not in NUMBER_KINDS:
@@ -58,7 +58,7 @@ def _promotable(x: Option | Array | Lazy) -> Any:
 
 
 @cache
-def _resolve(ufunc: np.ufunc, kinds: tuple[Any, ...]) -> tuple[DType, ...]:
+def _resolve(ufunc: np.ufunc, kinds: tuple[DType | type, ...]) -> tuple[DType, ...]:
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = tuple(map(np.dtype, kinds))
     try:
@@ -103,7 +103,7 @@ def _formula(ufunc: np.ufunc, args: Sequence[Expr]) -> Expr | None:
 
 
 @cache
-def _inner_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[Any, list[int]]:
+def _inner_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[object, list[int]]:
     """The capsule that owns NumPy's loop, and the addresses of that, its context and its data."""
     if dtypes[0].kind not in "fc":  # those of integers may raise
         raise GraphBreak(f"there is no op for {ufunc.__name__}")
@@ -163,7 +163,9 @@ def of_scalars(cx: Context, ufunc: np.ufunc, is_operator: bool, *xs: Option) -> 
     return Option(dtype.type, convert(result, dtype))
 
 
-def _of_arrays(cx: Context, ufunc: np.ufunc, operands: Sequence[Any], out: Any) -> Array | Lazy:
+def _of_arrays(
+    cx: Context, ufunc: np.ufunc, operands: Sequence[Any], out: Variable | None
+) -> Array | Lazy:
     """It may write to `out`, and then returns it."""
     choices = (x.options if isinstance(x, Number) else [x] for x in operands)
     found = {_dtypes(ufunc, picks) for picks in product(*choices)}
@@ -199,15 +201,16 @@ def _of_arrays(cx: Context, ufunc: np.ufunc, operands: Sequence[Any], out: Any) 
         _as_given(cx, x, y, shape) if isinstance(y, Lazy) else y for x, y in zip(operands, args)
     ]
     cx.work_on(shape, _COST_IN_NUMPY if dtypes[0].kind == "f" else 1)
-    fits = isinstance(out, Array) and (out.dtype, len(out.axes), len(shape)) == (dtype, 1, 1)
-    if fits and all(
-        arrays.is_undisturbed(cx, x, out) is TRUE for x in given if isinstance(x, Array)
+    if (
+        isinstance(out, Array)
+        and (out.dtype, len(out.axes), len(shape)) == (dtype, 1, 1)
+        and all(arrays.is_undisturbed(cx, x, out) is TRUE for x in given if isinstance(x, Array))
     ):
         arrays.check_writeable(out)
         cx.require(equal(out.shape[0], shape[0]))
         _in_numpy(cx, ufunc, [*given, out])
         cx.wrote()
-        return out  # type: ignore[no-any-return]
+        return out
     _in_numpy(cx, ufunc, [*given, new := cx.allocate(dtype, shape)])
     return new
 

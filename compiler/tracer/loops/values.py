@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from opgauge.compiler.ir.types import BOOL, F32, F64, I64, INTEGERS, U8, U64, DType
 from opgauge.compiler.loops.complexes import COMPLEX
@@ -15,6 +15,9 @@ from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, const, select
 from opgauge.compiler.loops.integers import combine, integer, plus, times
 from opgauge.compiler.tracer.state.breaks import GraphBreak
 from opgauge.compiler.tracer.state.variables import Variable
+
+# One of Python's or NumPy's functions, as the key of its model.
+Operation: TypeAlias = Callable[..., Any]
 
 
 class Unbound:
@@ -94,7 +97,7 @@ def either(options: Iterable[Option]) -> Number:
 class Made(Variable):
     """What `function(*parts)` gives. It is really called if Python ever needs the object."""
 
-    function: Callable[..., Any]
+    function: Operation
     parts: tuple[Variable, ...]
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import FunctionType
-from typing import Any
 
 from opgauge.compiler.loops.control import ONE, ZERO
 from opgauge.compiler.loops.expr import FALSE, TRUE
@@ -52,7 +51,9 @@ class LoopTrace(Trace):
 
     walker: Walker
 
-    def call(self, callee: Variable, args: Sequence[Variable], kwargs: Any) -> Variable:
+    def call(
+        self, callee: Variable, args: Sequence[Variable], kwargs: Mapping[str, Variable]
+    ) -> Variable:
         raise GraphBreak("a property is not modelled here")
 
     def inline(self, function: FunctionVariable, values: Sequence[Variable]) -> Variable:

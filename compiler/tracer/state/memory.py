@@ -301,10 +301,11 @@ def sparse_zeros(graph: FunctionGraph, storage: Storage, number: int) -> Tracker
     written = sum(part.ghost.size for part in parts if part.mask is None)
     if first is not graph.get(("first", storage)) or 2 * written > storage.ghost.size:
         return None
-    recipe = storage.ghost.shape, storage.ghost.dtype, storage.ghost.flags.c_contiguous, number
-    tracker = CallTracker(_zeros, (sizes.source_of(graph, recipe[0]), *recipe[1:]))
+    source, shape = sizes.real_shape(graph, storage.ghost.shape)
+    recipe = storage.ghost.dtype, storage.ghost.flags.c_contiguous, number
+    tracker = CallTracker(_zeros, (source, *recipe))
     if parts:
-        graph.put(outside := Storage(storage.ghost, tracker, _zeros(*recipe)), parts[-1])
+        graph.put(outside := Storage(storage.ghost, tracker, _zeros(shape, *recipe)), parts[-1])
         graph.put(("first", outside), first)
         graph.note(WRITTEN, outside)
     return tracker

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge.compiler.ir import Array
+from opgauge.compiler.ir import Array, Shape
 from opgauge.compiler.runtime.sizes import Size
 from opgauge.compiler.tracer.bytecode.primitives import build_tuple
 from opgauge.compiler.tracer.state import layouts
@@ -84,8 +84,12 @@ def as_variable(graph: FunctionGraph, fact: Any) -> Variable:
     """A fact about a ghost, such as its shape, as Python is to see it."""
     if type(fact) is tuple:
         return TupleVariable(tuple(as_variable(graph, x) for x in fact))
-    if type(fact) is not int or not (size := size_of(graph, fact)):
-        return ConstantVariable(fact)
+    return _number(graph, fact) if type(fact) is int else ConstantVariable(fact)
+
+
+def _number(graph: FunctionGraph, number: int) -> ConstantVariable | DynamicVariable:
+    if not (size := size_of(graph, number)):
+        return ConstantVariable(number)
     tracker = (leader := graph.get(LEADER)).length
     if size.slope != 1:
         tracker = CallTracker(operator.mul, (tracker, size.slope))
@@ -94,11 +98,12 @@ def as_variable(graph: FunctionGraph, fact: Any) -> Variable:
     return DynamicVariable(size.at(len(leader.array)), tracker=tracker)
 
 
-def source_of(graph: FunctionGraph, shape: tuple[int, ...]) -> Tracker | tuple[int, ...]:
-    """What gives the real shape of a ghost on each run."""
-    found = (as_variable(graph, size) for size in shape)
-    parts = tuple(x.tracker if x.is_outside else size for x, size in zip(found, shape))
-    return shape if parts == shape else CallTracker(build_tuple, parts)
+def real_shape(graph: FunctionGraph, shape: Shape) -> tuple[Tracker | Shape, Shape]:
+    """From that of a ghost: what gives it on each run, and what it is now."""
+    found = [_number(graph, size) for size in shape]
+    parts = tuple(x.tracker if x.is_outside else x.value for x in found)
+    source = shape if parts == shape else CallTracker(build_tuple, parts)
+    return source, tuple(x.value for x in found)
 
 
 def as_shape(graph: FunctionGraph, x: Variable) -> Variable:
