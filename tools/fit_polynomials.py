@@ -36,6 +36,12 @@ def erfc_scaled(t):
 # Name: what it approximates, the function, its interval, and its terms in float32 and float64.
 FITS = {
     "EXP": ("exp(r) = 1 + r + r² P(r)", exp_tail, (-HALF_LN2, HALF_LN2), 5, 10),
+    "COTH": (
+        "r coth(r / 2) = 2 + r² P(r²)",
+        lambda z: (sqrt(z) * mp.coth(sqrt(z) / 2) - 2) / z,
+        (0, HALF_LN2**2),
+        *(None, 5),
+    ),
     "EXPM1": (
         "The same, good to the last bit of exp(r) - 1",
         exp_tail,
@@ -69,6 +75,7 @@ FITS = {
         *(3, 6),
     ),
     "ATAN": ("atan(t) = t + t³ P(t²), below tan(π/8)", odd(mp.atan), (0, 0.4143**2), 5, 11),
+    "ASIN": ("asin(t) = t + t³ P(t²), below 1/2", odd(mp.asin), (0, 0.25), 6, 13),
     "ERF": (
         "erf(x) = x + x P(x²), below 1",
         lambda z: mp.erf(sqrt(z)) / sqrt(z) - 1,

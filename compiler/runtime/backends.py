@@ -108,7 +108,8 @@ def link(built: bytes) -> Code:
 def _cpu_expander() -> Expander:
     halves = {} if native.host().converts_halves else mathlib.HALF_CONVERSIONS
     scaling = {} if native.host().has("avx512vl") else mathlib.SCALING
-    return mathlib.expander({**mathlib.FUNCTIONS, **halves, **scaling})
+    dividing = mathlib.DIVIDING if native.host().vector_bytes == 32 else {}
+    return mathlib.expander({**mathlib.FUNCTIONS, **halves, **scaling, **dividing})
 
 
 def as_njit(graph: Graph) -> Any:

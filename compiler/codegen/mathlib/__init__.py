@@ -17,11 +17,13 @@ Formulas = Mapping[str, Callable[..., Expr]]
 
 # For hosts that have no instruction for them.
 SCALING: Formulas = {"ldexp": floats.ldexp}
+# For vectors of 32 bytes, where a division runs beside the multiplications and keeps up with them.
+DIVIDING: Formulas = {"exp_near_zero": exponential.exp_by_division}
 HALF_CONVERSIONS: Formulas = {"from_half": half.from_half, "to_half": half.to_half}
 FUNCTIONS: Formulas = {
     name: getattr(module, name)
     for module, names in {
-        exponential: "exp exp_of_negative exp2 expm1 sinh cosh tanh erf",
+        exponential: "exp exp_near_zero exp_of_negative exp2 expm1 sinh cosh tanh erf",
         logarithm: "log log2 log10 log1p log1p_of_fraction asinh acosh atanh",
         trigonometry: "sin cos tan asin acos atan atan2",
         powers: "pow cbrt hypot fmod",

@@ -24,14 +24,14 @@ _RANGE = {F32: (-104.0, 89.0), F64: (-746.0, 710.0)}
 
 
 def exp(x: Expr) -> Expr:
-    r, n = _reduce(clamp(x, *_RANGE[x.dtype]))
+    r, n = _reduce(clamp(x, *_RANGE[x.dtype]), 2 * FORMATS[x.dtype].bias)
     return call("ldexp", _exp_near_zero(r), n)
 
 
 def exp_of_negative(x: Expr) -> Expr:
     """With no overflow to allow for, one power of two reaches every result."""
     least = _RANGE[x.dtype][0]
-    r, n = _reduce(select(x < least, least, x))
+    r, n = _reduce(select(x < least, least, x), FORMATS[x.dtype].bias + 64)
     return _exp_near_zero(r, 2.0**-64) * power_of_two(n + 64, x.dtype)
 
 
@@ -81,21 +81,35 @@ def erf(x: Expr) -> Expr:
     size = abs(x)
     near_zero = fma(size, polynomial(size * size, coefficients.ERF[x.dtype]), size)
     large = select(size > 6, 6, size)  # erf(6) rounds to 1
-    r, n = _reduce(-large * large)
+    r, n = _reduce(-large * large, FORMATS[x.dtype].bias)
     slow_part = polynomial(1 / (large + 2) - 0.25, coefficients.ERFC[x.dtype])
     far = fma(_exp_near_zero(r) * power_of_two(n, x.dtype), -slow_part, 1)
     return copysign(select(size < 1, near_zero, far), x)
 
 
-def _reduce(x: Expr) -> tuple[Expr, Expr]:
+def _reduce(x: Expr, bias: int) -> tuple[Expr, Expr]:
     """A small `r` and the integer `n`, such that `x` is `r + n ln 2`."""
-    whole, n = round_product(x, 1 / math.log(2))
+    whole, n = round_product(x, 1 / math.log(2), bias)
     high, low, _ = coefficients.LN2[x.dtype]
     return fma(whole, -low, fma(whole, -high, x)), n
 
 
 def _exp_near_zero(r: Expr, scale: float = 1.0) -> Expr:
-    return polynomial(r, [c * scale for c in (1.0, 1.0, *coefficients.EXP[r.dtype])])
+    return call("exp_near_zero", r, scale)
+
+
+def exp_near_zero(r: Expr, scale: Expr) -> Expr:
+    """`exp(r)`, times a constant power of two."""
+    terms = (1.0, 1.0, *coefficients.EXP[r.dtype])
+    return polynomial(r, [c * float(scale.number) for c in terms])
+
+
+def exp_by_division(r: Expr, scale: Expr) -> Expr:
+    """The same, as `1 + 2r / (r coth(r / 2) - r)`. In float64 that saves four multiplications."""
+    if r.dtype == F32:
+        return exp_near_zero(r, scale)
+    below = fma(r * r, polynomial(r * r, coefficients.COTH[F64]), -r) + 2
+    return fma(r / below, 2 * scale.number, scale)
 
 
 def _expm1_parts(x: Expr) -> tuple[Pair, Expr]:

@@ -33,10 +33,13 @@ def bits(x: Expr) -> Expr:
     return bitcast(x, FORMATS[x.dtype].integer)
 
 
-def round_product(x: Expr, factor: float) -> tuple[Expr, Expr]:
-    """The whole number nearest to a modest `x * factor`, as a float and as an integer."""
+def round_product(x: Expr, factor: float, bias: int = 0) -> tuple[Expr, Expr]:
+    """The whole number nearest to a modest `x * factor`, as a float and as an integer.
+
+    Adding `bias` to the integer, before it is shifted into an exponent, then costs nothing.
+    """
     # Adding this pushes the fraction out of the mantissa, and leaves the integer in its low bits.
-    shifter = const(1.5 * 2.0 ** FORMATS[x.dtype].mantissa, x.dtype)
+    shifter = const(1.5 * 2.0 ** FORMATS[x.dtype].mantissa + bias, x.dtype)
     shifted = fma(x, factor, shifter)
     # LLVM drops an added constant that a later shift pushes out, but not a subtracted one.
     return shifted - shifter, bits(shifted) + -int(bits(shifter).number)
@@ -71,6 +74,6 @@ def odd_near_zero(x: Expr, cubic: float, result: Expr) -> Expr:
 def ldexp(x: Expr, n: Expr) -> Expr:
     """`x * 2 ** n` for `x` near 1. In two steps, because `2 ** n` may itself be out of range."""
     _, mantissa, bias = FORMATS[x.dtype]
-    both = n + 2 * bias
-    first, second = (bitcast(e << mantissa, x.dtype) for e in (both >> 1, both - (both >> 1)))
-    return x * first * second
+    half = (n + 2 * bias) << mantissa - 1
+    first = half & -(1 << mantissa)
+    return x * bitcast(first, x.dtype) * bitcast(half + half - first, x.dtype)

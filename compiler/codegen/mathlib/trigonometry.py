@@ -14,7 +14,7 @@ from opgauge.compiler.codegen.mathlib.floats import (
 )
 from opgauge.compiler.codegen.mathlib.pairs import Pair
 from opgauge.compiler.ir.types import F32, F64
-from opgauge.compiler.loops.expr import FALSE, Expr, bitcast, cast, const, rarely, select
+from opgauge.compiler.loops.expr import FALSE, Expr, bitcast, cast, const, prim, rarely, select
 
 # Beyond this, three parts of π are too few, and the C library takes over.
 _REDUCIBLE = {F32: 1e5, F64: 1e9}
@@ -27,7 +27,8 @@ def sin(x: Expr) -> Expr:
 
 
 def cos(x: Expr) -> Expr:
-    return _unless_huge("cos", x, _sine_float32(abs(x), 0.5) if x.dtype == F32 else _sine(x, 1))
+    size = abs(x)
+    return _unless_huge("cos", x, _sine_float32(size, 0.5) if x.dtype == F32 else _sine(size, 1))
 
 
 def tan(x: Expr) -> Expr:
@@ -39,22 +40,38 @@ def tan(x: Expr) -> Expr:
 
 def atan(x: Expr) -> Expr:
     size = select(abs(x) > 2.0**60, 2.0**60, abs(x))
-    one = pairs.exactly(const(1, x.dtype))
-    return copysign(_angle(pairs.exactly(size), one, FALSE), x)
+    return copysign(_angle(size, const(1, x.dtype), FALSE), x)
 
 
 def atan2(y: Expr, x: Expr) -> Expr:
-    angle = copysign(_angle(pairs.exactly(abs(y)), pairs.exactly(abs(x)), bits(x) < 0), y)
+    angle = copysign(_angle(abs(y), abs(x), bits(x) < 0), y)
     size, limit = abs(x) + abs(y), 2.0 ** (FORMATS[x.dtype].bias // 2)
     return rarely(~((size < limit) & (size > 1 / limit)), "atan2", (y, x), angle)
 
 
 def asin(x: Expr) -> Expr:
-    return copysign(_angle(pairs.exactly(abs(x)), _other_side(x), FALSE), x)
+    is_far, t, tail = _arcsine_terms(x)
+    high, low = (const(part, x.dtype) for part in coefficients.HALF_PI[x.dtype][:2])
+    coarse = pairs.ordered_sum(high, t * -2)
+    far = coarse.high + fma(t * -2, tail, coarse.low + low)
+    return copysign(select(is_far, far, fma(t, tail, t)), x)
 
 
 def acos(x: Expr) -> Expr:
-    return _angle(_other_side(x), pairs.exactly(abs(x)), x < 0)
+    is_far, t, tail = _arcsine_terms(x)
+    high, low = coefficients.HALF_PI[x.dtype][:2]
+    quarters = select(is_far, select(x < 0, const(2, x.dtype), 0), 1)
+    step = select(is_far, copysign(t + t, x), -x)
+    return fma(quarters, high, step) + fma(step, tail, quarters * low)
+
+
+def _arcsine_terms(x: Expr) -> tuple[Expr, Expr, Expr]:
+    """Whether `x` is beyond 1/2, then `t` and `asin(t) / t - 1`. If it is, `t` is the sine of half
+    the angle that is left to a right one. Otherwise it is the size of `x`."""
+    is_far = abs(x) > 0.5
+    square = select(is_far, fma(abs(x), -0.5, 0.5), x * x)
+    t = select(is_far, prim("sqrt", square), abs(x))
+    return is_far, t, square * polynomial(square, coefficients.ASIN[x.dtype])
 
 
 def _unless_huge(name: str, x: Expr, result: Expr) -> Expr:
@@ -76,9 +93,17 @@ def _sine_float32(x: Expr, turns: float) -> Expr:
 
 
 def _sine(x: Expr, quarter_turns: int) -> Expr:
-    sine, cosine, n = _quadrant(x)
-    n = n + quarter_turns if quarter_turns else n
-    return _flipped(pairs.choose((n & 1).ne(0), cosine, sine).rounded, n << 62)
+    """All but the last steps are the same for a sine and a cosine, which then share them."""
+    whole, n = round_product(x, 2 / math.pi)
+    r = x
+    for part in coefficients.HALF_PI[x.dtype]:
+        r = fma(whole, -part, r)
+    square = r * r
+    sine = fma(r, square * polynomial(square, coefficients.SIN[x.dtype]), r)
+    cosine = polynomial(square, (1.0, -0.5, *coefficients.COS[x.dtype]))
+    if quarter_turns:
+        return _flipped(select(n << 63 < 0, sine, cosine), (n + 1) << 62)
+    return _flipped(select(n << 63 < 0, cosine, sine), n << 62)
 
 
 def _quadrant(x: Expr) -> tuple[Pair, Pair, Expr]:
@@ -96,20 +121,15 @@ def _quadrant(x: Expr) -> tuple[Pair, Pair, Expr]:
     return Pair(r, sine_tail), Pair(one_less, fma(-r, low, cosine_tail)), n
 
 
-def _other_side(x: Expr) -> Pair:
-    """`sqrt(1 - x²)`."""
-    return pairs.square_root(pairs.square_plus(x, -1).negated)
-
-
-def _angle(rise: Pair, run: Pair, leftwards: Expr) -> Expr:
+def _angle(rise: Expr, run: Expr, leftwards: Expr) -> Expr:
     """The angle of a point above the axis, from the sizes of its coordinates."""
-    steep, dtype = rise.high > run.high, rise.high.dtype
-    small, large = pairs.choose(steep, run, rise), pairs.choose(steep, rise, run)
+    steep, dtype = rise > run, rise.dtype
+    small, large = select(steep, run, rise), select(steep, rise, run)
     # Measure from the nearest multiple of π/4, so that the tangent is small.
-    diagonal = small.high > large.high * math.tan(math.pi / 8)
+    diagonal = small > large * math.tan(math.pi / 8)
     t, low = pairs.divide(
-        pairs.choose(diagonal, pairs.add(small, large.negated), small),
-        pairs.choose(diagonal, pairs.add(small, large), large),
+        pairs.ordered_sum(select(diagonal, -large, 0), small),
+        pairs.ordered_sum(large, select(diagonal, small, 0)),
     )
     low = fma(t * t, fma(t, polynomial(t * t, coefficients.ATAN[dtype]), -low), low)
     quarters = cast(diagonal, dtype) * 0.5
