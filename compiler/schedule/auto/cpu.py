@@ -3,6 +3,7 @@
 Nothing here depends on the number of cores, so neither does the order of any sum.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import takewhile
@@ -22,6 +23,7 @@ MAX_CHAIN = 32
 MAX_LANES = 128
 SHORT_ROW = 128
 CHAINS = 4
+SHORT_SUM_BYTES = 128  # of results at once, where each has only a few terms
 # Elements along each side of a transposed tile in registers, and tiles along each side in cache.
 TILE = 8
 TILES_IN_CACHE = 4
@@ -97,7 +99,7 @@ class _Tuner:
             self.tune_map(undo_reshapes(self.schedule, Sweep(loops, [name])).loops, [name])
 
     def tune_map(self, loops: list[Var], names: Sequence[str]) -> None:
-        inner, lanes = loops[-1], self.lanes(names, most_vectors=4)
+        inner, lanes = loops[-1], self.lanes(names)
         if len(loops) > 1 and inner.extent < TINY:
             self.in_whole_rows(loops[-2], inner, names)
         elif other := self.transposed_loop(loops, names):
@@ -106,7 +108,7 @@ class _Tuner:
             self.in_lanes(inner, lanes)
 
     def in_whole_rows(self, row: Var, tiny: Var, names: Sequence[str]) -> None:
-        rows = min(self.lanes(names, most_vectors=1), power_of_two(MAX_LANES // tiny.extent))
+        rows = min(self.lanes(names, most_vectors=2), power_of_two(MAX_LANES // tiny.extent))
         self.schedule.vectorize(self.schedule.fuse([self.chunk(row, rows)[-1], tiny]))
 
     def transposed_loop(self, loops: list[Var], names: Sequence[str]) -> Var | None:
@@ -148,7 +150,7 @@ class _Tuner:
         free = [var for var in loops if var not in carried]
         self.schedule.reorder(free + [var for var in loops if var in carried])
         if loops[-1] in free:
-            self.in_lanes(loops[-1], self.lanes(names, most_vectors=4))
+            self.in_lanes(loops[-1], self.lanes(names))
         elif free and free[-1].extent >= CHAINS:
             # Each step of a scan waits for the one before, so several scans take turns.
             row = self.chunk(free[-1], CHAINS)[-1]
@@ -156,7 +158,7 @@ class _Tuner:
             self.schedule.unroll(row)
 
     def tune_reduction(self, loops: list[Var], names: list[str], carried: frozenset[Var]) -> None:
-        inner, lanes = loops[-1], self.lanes(names, most_vectors=4)
+        inner, lanes = loops[-1], self.lanes(names)
         free = [var for var in loops if var not in carried]
         short = trips(carried) < TINY and bool(free)
         if inner in carried and not short:
@@ -168,7 +170,8 @@ class _Tuner:
             self.tune(first)
             self.tune_second_stages(names, first.names)
         elif short and (inner in carried or inner.extent < TINY):
-            self.across_results(loops, names, carried, self.lanes(names, most_vectors=1))
+            most = SHORT_SUM_BYTES // self.vector_bytes
+            self.across_results(loops, names, carried, self.lanes(names, most_vectors=most))
         elif inner.extent < TINY and len(loops) > 1 and (inner in carried or along > 1):
             rows = self.chunk(loops[-2], max(lanes // TINY, 1))
             self.with_lane_sums([rows[-1], inner], names)
@@ -267,15 +270,28 @@ class _Tuner:
             for loop in loops:
                 self.schedule.unroll(loop)
 
-    def lanes(self, names: Sequence[str], most_vectors: int) -> int:
+    def lanes(self, names: Sequence[str], most_vectors: int = 0) -> int:
         """Several vectors at once hide latency, but make long code slow to compile."""
         chosen = self.blocks(names)
+        most_vectors = most_vectors or _vectors_at_once(chosen, self.vector_bytes)
         affordable = power_of_two(512 // sum(map(costs.total_cost, chosen)))
         per_vector = self.vector_bytes // costs.widest_item(chosen)
         # Where there is little work in all, one chain of steps is over as soon as several.
         chains = -(-trips(self.schedule.get_loops(names[0])) // (per_vector * MAX_CHAIN))
         useful = power_of_two(2 * chains - 1)
         return min(per_vector * min(most_vectors, affordable, useful), MAX_LANES)
+
+
+def _vectors_at_once(chosen: Sequence[Block], vector_bytes: int) -> int:
+    """AVX2 has 16 registers, and must load each constant into one before it is used."""
+    if vector_bytes != 32:
+        return 4
+    terms = {term for block in chosen for term in costs.scalars(block)}
+    if calls := sum(term.op == "call" for term in terms):
+        return 8 if calls == 1 else 4  # they share the loads of the formula's constants
+    reads = Counter(arg for term in terms for arg in set(term.args) if arg.leaves and arg in terms)
+    held = sum(count > 1 for count in reads.values()) + sum(bool(b.carried) for b in chosen)
+    return 4 if 4 * held < 16 else 2
 
 
 def _chunk_length(terms: int, budget: int) -> int:
