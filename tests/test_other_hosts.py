@@ -36,6 +36,18 @@ for size in (3, 5, 9, 17, 33, 37):
         # The lanes that fill up a vector hold 0 / 0, which must not reach the sum.
         assert jit(lambda a, b: np.sum(a / b), fullgraph=True)(x, x.copy()) == size
         assert jit(lambda a: np.sum(a / a), fullgraph=True)(x) == size
+
+from opgauge.compiler.codegen.llvm import emitter
+
+emitter.BEYOND_OWN_CACHE = emitter.BEYOND_CACHES = 1024  # so that small arrays are streamed too
+b = NetBuilder()
+x, y = b.create_input("float32", [19, 43]), b.create_input("float32", [43, 19])
+images = [b.create_input("uint8", [7, 37, channels]) for channels in (2, 3, 4)]
+channels = [image[..., -1].astype("float32") * 0.5 for image in images]
+check_op(b.build([x + y.T, x * 3, b.sum(x * x), *channels]), gradients=False)
+b = NetBuilder()
+x = b.create_input("float64", [999])
+check_op(b.build([b.exp(x * (9 + 2j)), b.arcsin(x / 2), b.tanh(x)]), gradients=False)
 """
 
 

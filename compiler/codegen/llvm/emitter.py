@@ -1,6 +1,6 @@
 """A program's tasks as LLVM functions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -25,8 +25,12 @@ from opgauge.compiler.loops.expr import TRUE, Expr, Term, placeholder
 from opgauge.compiler.loops.index import Index, Var, evaluate_index, weighted_sum
 from opgauge.compiler.loops.stmt import LoopKind
 from opgauge.compiler.schedule.reshaping import LIMITS
+from opgauge.compiler.schedule.rows import MAX_ROWS
 
 _SIGNATURE = "(ptr %table, i64 %start, i64 %stop, ptr %scratch)"
+# Reading this many bytes in a row is worth prefetches, and writing that many bypasses the caches.
+BEYOND_OWN_CACHE = 1 << 20
+BEYOND_CACHES = 1 << 25
 
 
 def emit_module(program: Program, vector_bytes: int) -> str:
@@ -78,6 +82,16 @@ def _neighbours(code: Sequence[Instruction]) -> dict[int, Store]:
     return found
 
 
+def _terms(code: Sequence[Instruction]) -> Iterator[Term]:
+    for item in code:
+        if isinstance(item, Loop):
+            yield from _terms(item.body)
+        elif isinstance(item, Let):
+            yield item.term
+        elif item.combiner:
+            yield item.buffer[[item.address]]
+
+
 class _TaskEmitter:
     def __init__(self, out: Function, vector_bytes: int) -> None:
         self.out = out
@@ -86,6 +100,9 @@ class _TaskEmitter:
         self.padded: frozenset[Buffer] = frozenset()
         self.values: dict[Term, Reg] = {}
         self.pointers: dict[Buffer, Reg] = {}
+        self.widened: set[Term] = set()  # AVX-512 shuffles bytes freely, and so needs no list
+        self.around: list[Var] = []  # the open loops that are not vectors
+        self.streamed: set[Buffer] = set()
         self.lane: Var | None = None
         self.shared_out = 0  # iterations of the parallel loops so far
 
@@ -101,7 +118,15 @@ class _TaskEmitter:
             self.pointers[buffer] = out.stack(memory_type(buffer.dtype), size, ALIGNMENT)
         for buffer, offset in task.scratch.items():
             self.pointers[buffer] = out.offset(Reg("%scratch", "ptr"), "i8", integer(offset))
+        casts = (x for x in _terms(task.code) if x.op == "cast" and x.dtype.itemsize >= 4)
+        self.widened = set() if self.has_masks else {x.args[0] for x in casts}
+        read = {x.buffer for x in _terms(task.code) if isinstance(x, Load)}
+        # A kernel for any number of rows does not know that its arrays are large.
+        large = {x for x in task.table if x.nbytes >= BEYOND_CACHES and x.size < MAX_ROWS}
+        self.streamed = large - read
         self.run(task.code)
+        if self.streamed:  # such stores are not ordered with the one that says the task is done
+            out.do("fence seq_cst")
         out.do("ret void")
         return out
 
@@ -144,7 +169,9 @@ class _TaskEmitter:
     def iterate(self, loop: Loop, start: Reg, stop: Reg) -> None:
         with self.out.loop(start, stop, loop.var.extent) as counter:
             self.values[loop.var] = counter
+            self.around.append(loop.var)
             self.run(loop.body)
+            self.around.pop()
 
     def value(self, term: Any) -> Reg:
         if term.op == "const":
@@ -161,7 +188,9 @@ class _TaskEmitter:
 
     def compute(self, term: Any) -> Reg:
         if isinstance(term, Load):
-            return self.load(term.buffer, term.indices[0], self.mask(term.guard))
+            return self.load(
+                term.buffer, term.indices[0], self.mask(term.guard), term in self.widened
+            )
         args = [self.value(arg) for arg in term.args]
         if term.op in ("value", "lookup"):
             return args[0]
@@ -207,12 +236,25 @@ class _TaskEmitter:
         place = place._replace(pointer=out.resize(pointer, lane.extent))
         return place, mask and out.resize(mask, lane.extent)
 
-    def load(self, buffer: Buffer, address: Index, mask: Reg | None) -> Reg:
-        loaded = memory.load(self.out, *self.place(buffer, address, mask))
-        loaded = self.out.resize(loaded, padded(loaded.lanes))
+    def load(self, buffer: Buffer, address: Index, mask: Reg | None, widened: bool = False) -> Reg:
+        out, (place, mask) = self.out, self.place(buffer, address, mask)
+        if place.is_contiguous and self.is_long_run(buffer, address):
+            memory.prefetch(out, place)
+        is_plain = mask or not widened
+        loaded = memory.load(out, place, mask) if is_plain else memory.load_to_widen(out, place)
+        loaded = out.resize(loaded, padded(loaded.lanes))
         if buffer.dtype == BOOL:
             return self.out.binary("icmp ne", loaded, integer(0, "i8"))
         return loaded
+
+    def is_long_run(self, buffer: Buffer, address: Index) -> bool:
+        """Whether the loops around a vector go on through much memory, in order and only once."""
+        reach = self.lane.extent if self.lane else 0
+        for var in reversed(self.around):
+            if not 0 < (step := address.stride(var) or 0) <= reach:
+                break
+            reach += step * (var.extent - 1)
+        return reach * buffer.dtype.itemsize >= BEYOND_OWN_CACHE
 
     def store(self, store: Store) -> None:
         out, buffer, mask = self.out, store.buffer, self.mask(store.guard)
@@ -246,6 +288,10 @@ class _TaskEmitter:
 
     def write(self, store: Store, place: memory.Place, value: Reg, mask: Reg | None) -> None:
         out = self.out
+        is_plain = store.buffer in self.streamed and place.is_contiguous and mask is None
+        if is_plain and self.is_long_run(store.buffer, store.address):
+            memory.stream(out, place, value)
+            return
         # On some processors a store with an empty mask is very slow, if its page was never touched.
         by_data = not reads_nothing(store.guard)
         with out.when(out.any(mask)) if mask and mask.lanes and by_data else nullcontext():

@@ -41,8 +41,7 @@ def emit_scalar(out: Function, term: Expr, args: Sequence[Reg]) -> Reg:
     op, source = term.op, term.args[0].dtype
     if op == "div" and source.kind == "f" and term.args[1].op != "const":
         # LLVM takes 0 / 0 for 0 in lanes that it knows, such as padding, and then drops their mask.
-        x = out.binary("fdiv", *args)
-        return out.call(f"llvm.arithmetic.fence.{x.suffix}", x, x) if x.lanes else x
+        return out.fenced(out.binary("fdiv", *args))
     if op in _BINARY:
         return out.binary(_BINARY[op][{"f": 0, "i": 1}.get(source.kind, 2)], *args)
     x = args[0]

@@ -112,6 +112,10 @@ class Function:
         mask = integers(picks, "i32")
         return self.let(first.element, len(picks), f"shufflevector {first}, {other}, {mask}")
 
+    def fenced(self, x: Reg) -> Reg:
+        """A vector of floats, such that LLVM does not see how it was made."""
+        return self.call(f"llvm.arithmetic.fence.{x.suffix}", x, x) if x.lanes else x
+
     def resize(self, x: Reg, lanes: int) -> Reg:
         """A vector cut short, or filled up with zeros. A scalar stays as it is."""
         if x.lanes in (0, lanes):
