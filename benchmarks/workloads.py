@@ -22,7 +22,7 @@ class Workload(NamedTuple):
     name: str
     function: Callable
     inputs: tuple[Input, ...]
-    group: str = "fused"  # or "matmul", which BLAS dominates, or "unseen", never tuned to
+    group: str = "fused"  # or "matmul", which BLAS dominates, "later", or "unseen"
 
     def draw(self):
         rng = random.default_rng(0)
@@ -229,6 +229,47 @@ def blend(top, bottom, alpha):
     return np.astype(mixed, np.uint8)
 
 
+def mish(x):
+    return x * np.tanh(np.log1p(np.exp(x)))
+
+
+def entropy(p):
+    return -np.sum(p * np.log(p), axis=-1)
+
+
+def wave_packet(x, t):
+    return np.exp(-((x - t) ** 2)) * np.cos(12 * x - 5 * t)
+
+
+def pearson(a, b):
+    return np.mean(normalise(a, -1) * normalise(b, -1), axis=-1)
+
+
+def divergence(u, v):
+    return (u[1:-1, 2:] - u[1:-1, :-2] + v[2:, 1:-1] - v[:-2, 1:-1]) * 0.5
+
+
+def quantise(x):
+    return np.astype(x * (127 / np.max(np.abs(x), axis=-1, keepdims=True)), np.int8)
+
+
+def potential(a, b, charges):
+    return np.sum(charges / (pairwise_distances(a, b) + 0.01), axis=1)
+
+
+def symmetrise(a):
+    return (a + a.T) / 2
+
+
+def redness(image):
+    red, green = (np.astype(image[..., k], np.float32) for k in range(2))
+    return (red - green) / (red + green + 1)
+
+
+def latitude(x, y, z):
+    return np.arccos(z / np.sqrt(x * x + y * y + z * z)), np.arctan2(y, x)
+
+
 def workload(name, function, *inputs, group="fused"):
     return Workload(name, function, inputs, group)
 
@@ -274,9 +315,8 @@ WORKLOADS = [
         group="matmul",
     ),
 ]
-# Written after the tuning, and not tuned to since.
 WORKLOADS += [
-    each._replace(group="unseen")
+    each._replace(group="later")
     for each in (
         workload("cosine 5003x384", cosine_similarity, f32(5003, 384), f32(5003, 384)),
         workload("group norm 4x64x57x57", group_norm, f32(4, 64, 57, 57)),
@@ -288,5 +328,21 @@ WORKLOADS += [
         workload("density 777x2001 f64", kernel_density, f64(777), f64(2001)),
         workload("rescale 8000x129", rescale_columns, f32(8000, 129)),
         workload("blend 600x800x3", blend, *[u8(600, 800, 3)] * 2, positive(600, 800, 1, high=1)),
+    )
+]
+# Written after the tuning, and not tuned to since.
+WORKLOADS += [
+    each._replace(group="unseen")
+    for each in (
+        workload("mish 333x2049", mish, f32(333, 2049)),
+        workload("entropy 2003x501", entropy, positive(2003, 501)),
+        workload("wave 611x509 f64", wave_packet, f64(509), f64(611, 1)),
+        workload("pearson 1500x700", pearson, f32(1500, 700), f32(1500, 700)),
+        workload("divergence 803x907 f64", divergence, f64(803, 907), f64(803, 907)),
+        workload("quantise 1100x1300", quantise, f32(1100, 1300)),
+        workload("potential 900x1101x3", potential, f32(900, 3), f32(1101, 3), positive(1101)),
+        workload("symmetrise 1001x1001", symmetrise, f32(1001, 1001)),
+        workload("redness 768x1024x4", redness, u8(768, 1024, 4)),
+        workload("latitude 250k f64", latitude, *[f64(250_001)] * 3),
     )
 ]
