@@ -163,3 +163,8 @@ def test_formulas_for_a_narrower_range_give_the_same_bits(dtype):
     fused = steps(lambda b, x: [b.exp(-abs(x)), b.log1p(b.exp(-abs(x))), b.exp(-1 / (x * x))], x)
     apart = small, *steps(lambda b, x: b.log1p(x), small), *steps(lambda b, x: b.exp(x), -1 / x**2)
     np.testing.assert_array_equal(fused, apart)
+    rows = np.random.default_rng(0).permutation(x)[:20_000].reshape(-1, 4)
+    (shifted,) = steps(lambda b, x: b.exp(x - b.max(x, 1, keepdims=True)), rows)
+    np.testing.assert_array_equal(
+        shifted, *steps(lambda b, x: b.exp(x), rows - rows.max(1, keepdims=True))
+    )

@@ -4,11 +4,11 @@ import math
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Graph, Node, Value
-from opgauge.compiler.ir.types import is_half
+from opgauge.compiler.ir.types import F32, F64, is_half
 from opgauge.compiler.ops import OPS, is_library_call
 from opgauge.compiler.ops.layout import as_shaped, stretched
 from opgauge.compiler.ops.reduction import Fold
-from opgauge.compiler.passes.editing import rebuilt
+from opgauge.compiler.passes.editing import producer, rebuilt
 from opgauge.compiler.passes.registry import register_pass
 from opgauge.compiler.patterns import Decline, Outcome, Replacement, Uses, rewrite, rule_for
 
@@ -30,6 +30,21 @@ def _decompose(node: Node, uses: Uses) -> Replacement | None:
     if (result := op.decompose(*node.inputs, **node.attrs)) is None:
         return None
     return Replacement(f"decompose_{node.op}", [result] if isinstance(result, Value) else result)
+
+
+def with_signs_shown(graph: Graph) -> Graph:
+    """`exp(x - max(x))` as `exp(-abs(x - max(x)))`. It has the same bits, and a code generator
+    sees that it cannot overflow, which saves a CPU more than the two ops cost."""
+    return rewrite(graph, _show_sign) if {"exp", "max"} <= graph.op_counts().keys() else graph
+
+
+def _show_sign(node: Node, uses: Uses) -> Replacement | None:
+    shift = node.op == "exp" and producer(node.inputs[0], "subtract")
+    top = shift and producer(shift.inputs[1], "max")
+    if not (shift and top and top.attrs["keepdims"] and top.inputs[0] is shift.inputs[0]):
+        return None
+    is_float = shift.output.dtype in (F32, F64)
+    return Replacement("show_sign", [ops.exp(-abs(shift.output))]) if is_float else None
 
 
 @rule_for(where=lambda op: op.library is not None)

@@ -13,6 +13,7 @@ from opgauge.compiler.codegen.program import Expander, Program, instructions_run
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.collector import collector_paused
 from opgauge.compiler.loops.stmt import Kernel
+from opgauge.compiler.passes.lowering import with_signs_shown
 from opgauge.compiler.runtime import cache, native
 from opgauge.compiler.schedule import IRSchedule, lower
 from opgauge.compiler.schedule.auto.cpu import schedule_for_cpu
@@ -49,7 +50,7 @@ class Backend:
     depends_on: tuple[str, ...] = ()  # packages whose version shapes the code
 
     def schedule(self, graph: Graph, layouts: Layouts | None = None) -> IRSchedule:
-        schedule = IRSchedule(lower(graph, layouts))
+        schedule = IRSchedule(lower(with_signs_shown(graph), layouts))
         schedule_for_cpu(schedule, native.host().vector_bytes)
         return schedule
 

@@ -8,6 +8,7 @@ from opgauge.compiler.codegen.mathlib.floats import (
     bits,
     clamp,
     copysign,
+    flipped,
     fma,
     itself_if_tiny,
     odd_near_zero,
@@ -17,7 +18,7 @@ from opgauge.compiler.codegen.mathlib.floats import (
 )
 from opgauge.compiler.codegen.mathlib.pairs import Pair
 from opgauge.compiler.ir.types import F32, F64
-from opgauge.compiler.loops.expr import Expr, bitcast, call, const, select
+from opgauge.compiler.loops.expr import Expr, call, const, select
 
 # Beyond these, exp is 0 or infinite.
 _RANGE = {F32: (-104.0, 89.0), F64: (-746.0, 710.0)}
@@ -70,11 +71,11 @@ def tanh(x: Expr) -> Expr:
     """`a - a³ / d`, where `a` stops at 1. From there on, `d` is `(exp(2x) + 1) / 2`."""
     size = abs(x)
     a, large = select(size > 1, 1, size), select(size > 20, 20, size)  # tanh(20) rounds to 1
-    whole, n = round_product(large, 2 / math.log(2))
+    whole, n = round_product(large, 2 / math.log(2), FORMATS[x.dtype].bias)
     grown = polynomial(fma(whole, -math.log(2) / 2, large), coefficients.TANH_FAR[x.dtype])
-    far = bitcast(bits(grown) + (n << FORMATS[x.dtype].mantissa), x.dtype) + 0.5
+    far = fma(grown, power_of_two(n, x.dtype), 0.5)
     near = polynomial(a * a, coefficients.TANH[x.dtype])
-    return copysign(fma(-a, a * a / select(far > near, far, near), a), x)  # they cross at 1
+    return flipped(fma(-a, a * a / select(far > near, far, near), a), bits(x))  # they cross at 1
 
 
 def erf(x: Expr) -> Expr:

@@ -54,6 +54,11 @@ def copysign(size: Expr, sign: Expr) -> Expr:
     return prim("copysign", size, sign)
 
 
+def flipped(x: Expr, sign: Expr) -> Expr:
+    """`x`, negated where the integer `sign` has its top bit set."""
+    return bitcast(bits(x) ^ (sign & -(1 << 8 * x.dtype.itemsize - 1)), x.dtype)
+
+
 def clamp(x: Expr, low: float, high: float) -> Expr:
     """NaN fails both comparisons, and so passes through."""
     x = select(x < low, low, x)

@@ -7,6 +7,7 @@ from opgauge.compiler.codegen.mathlib.floats import (
     FORMATS,
     bits,
     copysign,
+    flipped,
     fma,
     itself_if_tiny,
     polynomial,
@@ -14,7 +15,7 @@ from opgauge.compiler.codegen.mathlib.floats import (
 )
 from opgauge.compiler.codegen.mathlib.pairs import Pair
 from opgauge.compiler.ir.types import F32, F64
-from opgauge.compiler.loops.expr import FALSE, Expr, bitcast, cast, const, prim, rarely, select
+from opgauge.compiler.loops.expr import FALSE, Expr, cast, const, prim, rarely, select
 
 # Beyond this, three parts of π are too few, and the C library takes over.
 _REDUCIBLE = {F32: 1e5, F64: 1e9}
@@ -23,7 +24,7 @@ _REDUCIBLE = {F32: 1e5, F64: 1e9}
 def sin(x: Expr) -> Expr:
     size = abs(x)
     result = _sine_float32(size, 0.0) if x.dtype == F32 else _sine(size, 0)
-    return _unless_huge("sin", x, _flipped(result, bits(x)))
+    return _unless_huge("sin", x, flipped(result, bits(x)))
 
 
 def cos(x: Expr) -> Expr:
@@ -78,18 +79,13 @@ def _unless_huge(name: str, x: Expr, result: Expr) -> Expr:
     return rarely(abs(x) > _REDUCIBLE[x.dtype], name, (x,), result)
 
 
-def _flipped(x: Expr, sign: Expr) -> Expr:
-    """`x`, negated where the integer `sign` has its top bit set."""
-    return bitcast(bits(x) ^ (sign & -(1 << 8 * x.dtype.itemsize - 1)), x.dtype)
-
-
 def _sine_float32(x: Expr, turns: float) -> Expr:
     """`sin(x + turns * π)`. float32 may be 2 ULPs off, which one polynomial achieves."""
     whole, n = round_product(x + turns * math.pi if turns else x, 1 / math.pi)
     r, multiple = x, whole - turns if turns else whole
     for part in coefficients.HALF_PI[F32]:
         r = fma(multiple, -2 * float(const(part, F32).number), r)
-    return _flipped(fma(r * r * r, polynomial(r * r, coefficients.SIN_WIDE[F32]), r), n << 31)
+    return flipped(fma(r * r * r, polynomial(r * r, coefficients.SIN_WIDE[F32]), r), n << 31)
 
 
 def _sine(x: Expr, quarter_turns: int) -> Expr:
@@ -102,8 +98,8 @@ def _sine(x: Expr, quarter_turns: int) -> Expr:
     sine = fma(r, square * polynomial(square, coefficients.SIN[x.dtype]), r)
     cosine = polynomial(square, (1.0, -0.5, *coefficients.COS[x.dtype]))
     if quarter_turns:
-        return _flipped(select(n << 63 < 0, sine, cosine), (n + 1) << 62)
-    return _flipped(select(n << 63 < 0, cosine, sine), n << 62)
+        return flipped(select(n << 63 < 0, sine, cosine), (n + 1) << 62)
+    return flipped(select(n << 63 < 0, cosine, sine), n << 62)
 
 
 def _quadrant(x: Expr) -> tuple[Pair, Pair, Expr]:
