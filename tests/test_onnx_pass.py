@@ -20,6 +20,7 @@ from opgauge import (
     check_pass,
     from_onnx,
     onnx_pass,
+    parse,
 )
 from opgauge.compiler.ops.onnx.session import Session
 from opgauge.harness.cli.check_corpus import check_corpus
@@ -219,3 +220,13 @@ def test_the_runtimes_own_error_in_a_folded_constant_is_no_fault():
         return model("(float[2] x) => (float[2] y) <float[2] a = {1, 0}> { y = Mul(x, a) }")
 
     assert found(fold_wrongly, model(text), 0).faults
+
+
+def test_a_neighbour_means_what_its_own_opset_says():
+    def accepts(op):
+        text = f"graph g(%x: float32[2]) {{ %y = onnx.{op}  return %y  attr opset = 18 }}"
+        return onnx_pass(sound).bridge.accepts(parse(text))
+
+    assert accepts("HardSwish(%x)")
+    assert accepts("MeanVarianceNormalization(%x, axes=(0,), opset=18)")
+    assert not accepts("MeanVarianceNormalization(%x, axes=(0,))")

@@ -8,8 +8,11 @@ from onnx import ModelProto
 from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ir.types import F64, is_float, is_integer
 from opgauge.compiler.onnx.exporter import serialised
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.onnx.definition import PREFIX
+from opgauge.compiler.ops.onnx.nodes import Function
 from opgauge.compiler.ops.onnx.reduction import FOLDS
+from opgauge.compiler.ops.onnx.upgrading import opset_of
 from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate, evaluate_all, evaluate_node
 from opgauge.errors import OpgaugeError
 from opgauge.harness.isolation.workers import Died, Raised
@@ -82,6 +85,8 @@ def runs(graph: Graph, model: ModelProto) -> bool:
     if any(node.attrs.get("epsilon", 0) < 0 for node in graph.nodes):
         return False  # no schema forbids it, but it has no meaning
     try:
+        if any(_means_another_body(node, opset_of(model)) for node in graph.nodes):
+            return False
         feeds = next((f for f in (_probe(graph, 1), _probe(graph, 0)) if defines(graph, f)), None)
         if feeds is None:
             return False
@@ -89,6 +94,14 @@ def runs(graph: Graph, model: ModelProto) -> bool:
     except (OpgaugeError, Raised, Died):
         return False
     return all(map(_roughly_equal, evaluate(graph, feeds), theirs))
+
+
+def _means_another_body(node: Node, opset: int) -> bool:
+    """An op that an edit brought in has the newest function body, and the model's may be older."""
+    if not isinstance(op := OPS[node.op], Function) or op.opset(node.attrs) == opset:
+        return False
+    ours, theirs = (op.expansion(node.values, {**node.attrs, **x}) for x in ({}, {"opset": opset}))
+    return ours.structure != theirs.structure
 
 
 def _probe(graph: Graph, integer: int) -> list[Array]:
