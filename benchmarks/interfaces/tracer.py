@@ -1,6 +1,6 @@
 """`jit`, `explain` and `check_trace`, by the ops, the arguments and the loop turns of a function.
 
-A first call is made under a new `jit`, so after its first timing it finds its kernels cached.
+A first call is made under a new `jit`, but finds its kernels cached.
 That of a loop never does.
 """
 
@@ -72,6 +72,7 @@ def first_call_of_a_loop(lines):
 def under(interface, program):
     def prepare(size):
         function, args = program(size)
+        interface(function, *args)
         return lambda: interface(function, *args)
 
     return prepare
