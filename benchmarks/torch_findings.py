@@ -13,6 +13,7 @@ from torch._inductor.fx_passes import joint_graph, post_grad
 from torch._inductor.virtualized import V
 from torch.fx.experimental.const_fold import split_const_subgraphs
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.passes.reinplace import reinplace
 from torch.nn import functional as F
 
 aten, T, NAN, INF = torch.ops.aten, torch.tensor, float("nan"), float("inf")
@@ -52,6 +53,10 @@ def folded(program, inputs):
     return split_const_subgraphs(traced(program, inputs))
 
 
+def in_place(program, inputs):
+    return reinplace(traced(program, inputs), *inputs)
+
+
 joint = in_dialect(joint_graph.joint_graph_passes)
 post = in_dialect(lambda module: post_grad.post_grad_passes(module, is_inference=True))
 
@@ -62,6 +67,10 @@ def floats(*shape):
 
 def attention(q, k, v, scale=2.0, axes=(-2, -1)):
     return (q @ k.transpose(*axes) / scale).softmax(-1) @ v
+
+
+def self_scaled(q, k, v, mask):
+    return ((scores := q @ k.mT) / scores + mask).softmax(-1) @ v
 
 
 def spelled_out(q, k, v):
@@ -78,6 +87,8 @@ ROWS = {
     "logspace-base": (core, lambda x: x + torch.logspace(2, 2, 3, -10.0), X),
     "linspace-bool": (core, lambda x: x + torch.linspace(0, True, 3), X),
     "upsample-size": (core, lambda x: aten.upsample_nearest2d(x, [8, 8], 2.0, 2.0), CUBE),
+    "isin-number": (core, lambda x: torch.isin(1.1, x), torch.full((16,), 1.1)),
+    "take-rank-0": (core, torch.take, X, T(1)),
     "add-scalar-alpha": (inductor, lambda x: aten.add.Scalar(x, 1, 2), X),
     "addmm-integer-beta": (
         inductor,
@@ -104,6 +115,7 @@ ROWS = {
         CUBE * 2,
     ),
     "attention-scale-0": (joint, lambda *x: attention(*x, 0.0), HEADS, HEADS + 1, HEADS * 2),
+    "attention-tensor-scale": (joint, self_scaled, HEADS, HEADS + 1, HEADS * 2, floats(4, 4)),
     "attention-nan": (joint, attention, HEADS * NAN, HEADS + 1, HEADS * 2),
     "attention-low-rank": (joint, spelled_out, HEADS, floats(4, 1), HEADS * 2),
     "attention-one-key": (joint, spelled_out, HEADS, floats(1, 2, 1, 5), HEADS * 2),
@@ -111,6 +123,8 @@ ROWS = {
     "cumsum-bool": (post, lambda x: x + torch.full((3,), 2, dtype=torch.bool).cumsum(0), X),
     "cumsum-integer": (post, lambda x: torch.full((3,), 2.0, dtype=torch.uint8).cumsum(0), X),
     "reinplace-overlap": (post, lambda x, i: (y := x.sin()).index_put((i,), y), X, T([1, 0])),
+    "reinplace-constant": (in_place, lambda x: X.sin() + x, X.cos()),
+    "reinplace-number": (in_place, lambda x: torch.add(-1, x.sin()), X),
     "fold-shares-output": (folded, lambda x: X * 2, X),
 }
 

@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn import functional as F
 
 from opgauge.compiler.ir import Graph
@@ -13,7 +14,7 @@ from opgauge.harness.outside.torch.importer import load
 _draws = torch.Generator().manual_seed(0)
 
 
-def _floats(*shape: int) -> torch.Tensor:
+def _floats(*shape: int) -> Tensor:
     return torch.randn(shape, generator=_draws)
 
 
@@ -25,28 +26,28 @@ ROWS, PLACES = torch.tensor([2, 0]), torch.tensor([[1, 0], [3, 2], [0, 3]])
 WEIGHT, BIAS, MEAN, VARIANCE = _floats(4, 4), _floats(4), _floats(4), _floats(4).abs() + 0.5
 
 
-def _attention(q: Any, k: Any, v: Any, mask: Any = None) -> Any:
+def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None) -> Tensor:
     scores = q @ k.transpose(-2, -1) / 8**0.5
     return (scores if mask is None else scores + mask).softmax(-1) @ v
 
 
-def _frozen(x: Any) -> Any:
+def _frozen(x: Tensor) -> Tensor:
     return F.batch_norm(x, MEAN, VARIANCE, ROW, BIAS)
 
 
-def _stored(x: Any, y: Any) -> Any:
+def _stored(x: Tensor, y: Tensor) -> Tensor:
     x = x.sin()
     x[1:] = y[1:]
     return x
 
 
-def _rotary(x: Any, angle: Any) -> Any:
+def _rotary(x: Tensor, angle: Tensor) -> Tensor:
     first, second = x.chunk(2, -1)
     return x * angle.cos() + torch.cat([-second, first], -1) * angle.sin()
 
 
 # Each is a function and its inputs. Any other tensor that it reads is a constant.
-PROGRAMS: dict[str, tuple[Callable[..., Any], *tuple[torch.Tensor, ...]]] = {
+PROGRAMS: dict[str, tuple[Callable[..., Any], *tuple[Tensor, ...]]] = {
     # Arithmetic that can be simplified
     "plus_zero": (lambda x: (x + 0).sin(), X),
     "times_one": (lambda x: (x * 1).sin(), X),

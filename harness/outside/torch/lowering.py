@@ -107,7 +107,7 @@ def _scan(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 
 def _matmul(
-    a: Tensor, b: Tensor, *, trans_a: bool, trans_b: bool, alpha: Any, trans_out: bool
+    a: Tensor, b: Tensor, *, trans_a: bool, trans_b: bool, alpha: float, trans_out: bool
 ) -> Tensor:
     product = (a.mT if trans_a else a) @ (b.mT if trans_b else b)
     product = product if alpha == 1 else product * alpha

@@ -3,14 +3,14 @@
 import itertools
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch._decomp import decomposition_table
 from torch._ops import OperatorBase, OpOverload
 from torch.utils._pytree import tree_leaves
 
-from opgauge.compiler.ir import Node, Operand, TensorType, Value
+from opgauge.compiler.ir import Node, Operand, Scalar, TensorType, Value
 from opgauge.compiler.ir.types import is_float
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS, Op
@@ -21,6 +21,7 @@ from opgauge.harness.outside.torch import tensors
 from opgauge.harness.outside.torch.bounds import through_prims
 from opgauge.harness.outside.torch.schemas import FIXED, Argument, as_attribute, kind_of
 
+Kinds: TypeAlias = Sequence[TensorType | Scalar]
 BUILT_IN = ("aten", "prims")
 # The places among an op's tensors that hold None, and with several lists, how long each is.
 ABSENT, LENGTHS = "absent", "lengths"
@@ -185,7 +186,7 @@ class TorchOp(Op):
             raise OpgaugeError(found)
         return found
 
-    def _fake_types(self, kinds: list[Any], attrs: Mapping[str, Any]) -> list[TensorType] | str:
+    def _fake_types(self, kinds: Kinds, attrs: Mapping[str, Any]) -> list[TensorType] | str:
         if not all(type(x) in (TensorType, bool, int, float) for x in kinds):
             return "an operand must be a tensor or a Python number"
         try:
@@ -203,12 +204,13 @@ class TorchOp(Op):
         kinds = [x.type if isinstance(x, Value) else x for x in node.inputs]
         return self._refusal(kinds, node.attrs, [x.type for x in node.outputs])
 
-    def _refusal(self, kinds: list[Any], attrs: Mapping[str, Any], types: list[TensorType]) -> str:
-        size = sum(x.size for x in (*kinds, *types) if isinstance(x, TensorType))
+    def _refusal(self, kinds: Kinds, attrs: Mapping[str, Any], types: list[TensorType]) -> str:
+        typed = [x for x in kinds if isinstance(x, TensorType)]
+        size = sum(x.size for x in (*typed, *types))
         if self.overload.namespace not in BUILT_IN or size > MAX_TRIED:
             return ""
         # Some kernels let these through, and no function that users call does.
-        mixed = self.stem == "convolution" and len({x.dtype for x in kinds}) > 1
+        mixed = self.stem == "convolution" and len({x.dtype for x in typed}) > 1
         if mixed or (self.stem.endswith("_norm") and (attrs.get("eps") or 0) < 0):
             return "it breaks a rule of the op's public form"
         try:
@@ -239,7 +241,7 @@ def _must_be_none(argument: Argument, given: Mapping[str, Any]) -> bool:
     return required and given.get(argument.name) is None
 
 
-def _real_types(name: str, kinds: list[Any], attrs: dict[str, Any]) -> list[TensorType] | None:
+def _real_types(name: str, kinds: Kinds, attrs: dict[str, Any]) -> list[TensorType] | None:
     """Zeros suit indices, and ones divisors. It is None if the op asks more of its data."""
     op = lookup(name)
     assert isinstance(op, TorchOp)

@@ -225,18 +225,14 @@ def _folded(name: str, draft: Draft, dice: Dice) -> Edit | None:
     if (step := draft.producers.get(name)) is None or step.op not in PRODUCTS:
         return None
     at = len(step.operands) - 2
-    (dtype, (rows, inner)), columns = (
-        draft.types[str(step.operands[at])],
-        draft.types[name].shape[1],
-    )
+    dtype, (rows, columns) = draft.types[name]
+    inner, op = draft.types[str(step.operands[at])].shape[1], op_of(torch.ops.aten.view.default)
     outer = (rows, dice.deal((columns, 2)))
     whole, flat, result = (draft.fresh(f"{name}_{x}") for x in ("whole", "flat", "unfolded"))
     shapes = {whole: (*outer, inner), flat: (math.prod(outer), inner), result: (*outer, columns)}
 
     def view(source: str, new: str, *splices: Splice) -> Edit:
-        made = Step(
-            op_of(torch.ops.aten.view.default).name, (source,), {"size": shapes[new]}, (new,)
-        )
+        made = Step(op.name, (source,), {"size": shapes[new]}, (new,))
         types = tuple((x, TensorType(dtype, shapes[x])) for x in (source, new) if x in shapes)
         return Rewire("shapes", "", splices, (made,), types)
 
