@@ -122,7 +122,7 @@ class Graph:
         return f"<Graph {self.name}: {len(self.inputs)} inputs, {len(self.nodes)} ops>"
 
 
-def _comparable(attr: Any) -> object:
+def _comparable(attr: object) -> object:
     """Arrays and NaN do not compare equal by themselves."""
     if isinstance(attr, tuple):
         return tuple(map(_comparable, attr))

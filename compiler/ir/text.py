@@ -60,7 +60,7 @@ def format_node(node: Node, names: Mapping[Value, str]) -> str:
     return f"{results} = {mark}{node.op}({', '.join(parts)}) : {types}"
 
 
-def format_literal(item: Any) -> str:
+def format_literal(item: object) -> str:
     if isinstance(item, np.generic):
         return f"{NAMES[item.dtype]}({_elements(as_parts(np.asarray(item)))})"
     if isinstance(item, np.ndarray):

@@ -143,7 +143,7 @@ def dtype_family(dtype: DType) -> str:
     return {"b": "bool", "i": "signed", "u": "unsigned", "f": "float", "c": "complex"}[dtype.kind]
 
 
-def as_ints(spec: Any, what: str) -> tuple[int, ...]:
+def as_ints(spec: object, what: str) -> tuple[int, ...]:
     """One integer or a sequence of them, as a tuple."""
     if type(spec) is tuple and {*map(type, spec)} <= {int}:
         return spec
@@ -156,7 +156,7 @@ def as_ints(spec: Any, what: str) -> tuple[int, ...]:
     raise OpgaugeError(f"{what} must be made of integers, not {spec!r}")
 
 
-def as_shape(spec: Any) -> Shape:
+def as_shape(spec: object) -> Shape:
     shape = as_ints(spec, "a shape")
     if any(size < 0 for size in shape):
         raise OpgaugeError(f"shape {list(shape)} has a negative size; shapes are static")

@@ -240,7 +240,7 @@ def _bytes_of(array: Any) -> bytes:
     return array.base if _is_frozen(array) else array.tobytes()  # type: ignore[no-any-return]
 
 
-def exact_key(item: Any) -> Hashable:
+def exact_key(item: object) -> Hashable:
     """A key for a literal or attribute that tells 1 from 1.0 and True, and 0.0 from -0.0."""
     if type(item) in (int, float, bool):
         return repr(item)

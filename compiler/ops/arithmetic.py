@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import DType, Scalar, TensorType, is_float, is_integer
-from opgauge.compiler.ir.values import Value
+from opgauge.compiler.ir.types import Array, DType, Scalar, TensorType, is_float, is_integer
+from opgauge.compiler.ir.values import Operand, Value
 from opgauge.compiler.loops import arithmetic
 from opgauge.compiler.loops.expr import Expr, bitcast, const, prim, select
 from opgauge.compiler.ops.attrs import ANY_NUMBER, FLAG, Attr
@@ -51,7 +51,7 @@ class Sign(Ufunc):
 
 
 class Reciprocal(Ufunc):
-    def undefined(self, x: Any) -> Any:
+    def undefined(self, x: Array | Scalar) -> Any:
         """On Arm, NumPy's scalar and vector loops may differ on the integer 1 / 0."""
         x = np.asarray(x)
         if x.dtype.kind not in "iu" or x.all():
@@ -209,7 +209,7 @@ class Clip(Elementwise):
         x, low, high = (np.asarray(each).astype(dtype) for each in (x, low, high))
         return np.minimum(np.maximum(x, low), high)
 
-    def decompose(self, x: Any, low: Any, high: Any) -> Value:
+    def decompose(self, x: Operand, low: Operand, high: Operand) -> Value:
         dtype = result_type(x, low, high)
         return minimum(maximum(as_value(x, dtype), low), high)
 

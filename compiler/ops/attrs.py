@@ -47,7 +47,7 @@ class Attr(NamedTuple):
     default: Any = REQUIRED
 
 
-def as_integer(value: Any, rank: int = 0) -> int:
+def as_integer(value: object, rank: int = 0) -> int:
     if type(value) is int:
         return value
     if np.iterable(value):
@@ -55,43 +55,43 @@ def as_integer(value: Any, rank: int = 0) -> int:
     return as_ints(value, "it")[0]
 
 
-def as_axis(value: Any, rank: int) -> int:
+def as_axis(value: object, rank: int) -> int:
     axis = as_integer(value)
     if not -rank <= axis < rank:
         raise OpgaugeError(f"axis {axis} is out of range for rank {rank}")
     return axis % rank
 
 
-def as_axis_list(value: Any, rank: int) -> tuple[int, ...]:
+def as_axis_list(value: object, rank: int) -> tuple[int, ...]:
     axes = tuple(as_axis(axis, rank) for axis in as_ints(value, "axes"))
     if len(set(axes)) < len(axes):
         raise OpgaugeError(f"{value!r} names an axis twice")
     return axes
 
 
-def as_axes(value: Any, rank: int) -> tuple[int, ...]:
+def as_axes(value: object, rank: int) -> tuple[int, ...]:
     return tuple(range(rank) if value is None else sorted(as_axis_list(value, rank)))
 
 
-def as_new_axes(value: Any, rank: int) -> tuple[int, ...]:
+def as_new_axes(value: object, rank: int) -> tuple[int, ...]:
     """Positions in a result that has that many more axes than the operand."""
     return tuple(sorted(as_axis_list(value, rank + len(as_ints(value, "axes")))))
 
 
-def as_permutation(value: Any, rank: int) -> tuple[int, ...]:
+def as_permutation(value: object, rank: int) -> tuple[int, ...]:
     axes = tuple(reversed(range(rank))) if value is None else as_axis_list(value, rank)
     if len(axes) != rank:
         raise OpgaugeError(f"{value!r} is not a permutation of {rank} axes")
     return axes
 
 
-def as_flag(value: Any, rank: int) -> bool:
+def as_flag(value: object, rank: int) -> bool:
     if not isinstance(value, int | np.bool_) or value not in (0, 1):
         raise OpgaugeError(f"expected True or False, not {value!r}")
     return bool(value)
 
 
-def is_scalar(value: Any) -> bool:
+def is_scalar(value: object) -> bool:
     return (
         is_supported(value.dtype)
         if isinstance(value, np.generic)
@@ -107,7 +107,7 @@ def as_any_number(value: Any, rank: int) -> Scalar:
     return value.item() if isinstance(value, np.generic) else plain(value)
 
 
-def as_number(value: Any, rank: int) -> float:
+def as_number(value: object, rank: int) -> float:
     if not isinstance(number := as_any_number(value, rank), int | float):
         raise OpgaugeError(f"expected a real number, not {value!r}")
     return number
@@ -140,12 +140,12 @@ def as_array(value: Any, rank: int = 0, dtype: DType | None = None) -> Array:
     return frozen(array.astype(kind.dtype, copy=False))
 
 
-def as_bounds(value: Any, rank: int) -> tuple[int | None, ...]:
+def as_bounds(value: object, rank: int) -> tuple[int | None, ...]:
     items = value if np.iterable(value) else (value,)
     return tuple(None if item is None else as_integer(item) for item in items)
 
 
-def as_pairs(value: Any, rank: int) -> tuple[tuple[int, int], ...]:
+def as_pairs(value: object, rank: int) -> tuple[tuple[int, int], ...]:
     """A count before and after each axis, given as `np.pad` takes them."""
     if isinstance(value, dict):
         given = {as_axis(axis, rank): as_pairs(pair, 1)[0] for axis, pair in value.items()}
@@ -153,7 +153,7 @@ def as_pairs(value: Any, rank: int) -> tuple[tuple[int, int], ...]:
     return tuple((COUNT.normalise(a, 0), COUNT.normalise(b, 0)) for a, b in per_side(value, rank))
 
 
-def per_side(value: Any, rank: int) -> list[list[Any]]:
+def per_side(value: object, rank: int) -> list[list[Any]]:
     """One item for all sides, a pair for all axes, or a pair for each, as a pair for each."""
     try:
         return np.broadcast_to(np.asarray(value, object), (rank, 2)).tolist()  # type: ignore[no-any-return]
@@ -166,7 +166,7 @@ def per_side(value: Any, rank: int) -> list[list[Any]]:
 
 
 def at_least(lowest: int) -> Kind:
-    def normalise(value: Any, rank: int) -> int:
+    def normalise(value: object, rank: int) -> int:
         if (number := as_integer(value)) < lowest:
             raise OpgaugeError(f"expected {lowest} or more, not {number}")
         return number
@@ -180,7 +180,7 @@ def optional(kind: Kind) -> Kind:
 
 
 def choice(*choices: str) -> Kind:
-    def normalise(value: Any, rank: int) -> str:
+    def normalise(value: object, rank: int) -> str:
         if not isinstance(value, str) or value not in choices:
             raise OpgaugeError(f"expected one of {_listed(choices)}, not {value!r}")
         return value

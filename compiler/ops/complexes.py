@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import DType, is_complex, part_dtype
+from opgauge.compiler.ir.types import Array, DType, Scalar, is_complex, part_dtype
 from opgauge.compiler.ir.values import Operand, Value, has_complex
 from opgauge.compiler.loops.complexes import joined, parts
 from opgauge.compiler.loops.expr import Expr, const
 from opgauge.compiler.ops.arithmetic import unary
 from opgauge.compiler.ops.attrs import DTYPE, Attr
 from opgauge.compiler.ops.definition import define
-from opgauge.compiler.ops.elementwise import Elementwise, result_type
+from opgauge.compiler.ops.elementwise import Elementwise, Typed, result_type
 from opgauge.compiler.ops.transcendental import arctan2
 from opgauge.errors import OpgaugeError
 
@@ -25,13 +25,13 @@ class Part(Elementwise):
         self.name, self.__doc__ = name, description
         self.position = ("real", "imag").index(name)
 
-    def dtypes(self, x: Operand) -> Sequence[DType]:
+    def dtypes(self, x: Typed) -> Sequence[DType]:
         return result_type(x), part_dtype(result_type(x))
 
     def scalar(self, x: Expr) -> Expr:
         return (*parts(x), const(0, x.dtype))[self.position]
 
-    def reference(self, x: Any) -> Any:
+    def reference(self, x: Array | Scalar) -> Any:
         return (np.imag if self.position else np.real)(np.asarray(x)).copy()
 
     def gradient(self, cotangent: Value, result: Value, x: Value) -> list[Value | None]:
@@ -44,7 +44,7 @@ class Angle(Elementwise):
     name = "angle"
     takes_complex = True
 
-    def dtypes(self, x: Operand) -> Sequence[DType]:
+    def dtypes(self, x: Typed) -> Sequence[DType]:
         return result_type(x), self.reference(np.zeros(0, result_type(x))).dtype
 
     def reference(self, x: Any) -> Any:
@@ -63,7 +63,7 @@ class Pair(Elementwise):
     operands = ("x", "y")
     attrs = (Attr("dtype", DTYPE),)
 
-    def dtypes(self, x: Operand, y: Operand, *, dtype: DType) -> Sequence[DType]:
+    def dtypes(self, x: Typed, y: Typed, *, dtype: DType) -> Sequence[DType]:
         if has_complex([x, y]) or not is_complex(dtype):
             raise OpgaugeError("needs real operands and a complex dtype")
         return part_dtype(dtype), part_dtype(dtype), dtype
@@ -71,7 +71,7 @@ class Pair(Elementwise):
     def scalar(self, x: Expr, y: Expr, *, dtype: DType) -> Expr:
         return joined(x, y)
 
-    def reference(self, x: Any, y: Any, *, dtype: DType) -> Any:
+    def reference(self, x: Array | Scalar, y: Array | Scalar, *, dtype: DType) -> Any:
         result = np.empty(np.broadcast_shapes(np.shape(x), np.shape(y)), dtype)
         result.real, result.imag = x, y
         return result

@@ -123,7 +123,7 @@ class Arange(Op):
         dtype = result_type(0, start, stop, step) if dtype is None else dtype
         return {"start": start, "stop": stop, "step": step, "dtype": dtype}
 
-    def infer(self, *, start: Any, stop: Any, step: Any, dtype: DType) -> TensorType:
+    def infer(self, *, start: float, stop: float, step: float, dtype: DType) -> TensorType:
         if dtype == BOOL:
             raise OpgaugeError("needs a numeric dtype, not bool")
         steps = min(max((stop - start) / step, 0), 2**62)
@@ -132,12 +132,12 @@ class Arange(Op):
             literal_as(number, dtype)
         return TensorType(dtype, (size,))
 
-    def reference(self, *, start: Any, stop: Any, step: Any, dtype: DType) -> Array:
+    def reference(self, *, start: float, stop: float, step: float, dtype: DType) -> Array:
         # NumPy refuses an empty range whose ends are very far apart.
         end = max(start, stop) if step > 0 else min(start, stop)
         return np.arange(start, end, step, dtype=dtype)
 
-    def lower(self, out: Buffer, *, start: Any, stop: Any, step: Any, dtype: DType) -> Body:
+    def lower(self, out: Buffer, *, start: float, stop: float, step: float, dtype: DType) -> Body:
         def element(index: tuple[Index, ...]) -> Expr:
             # NumPy rounds the first two elements to the dtype, and steps by their difference.
             (i,), wide = index, widened(dtype)

@@ -331,7 +331,7 @@ def is_library_call(node: Node) -> bool:
 
 
 def _summary(operands: Sequence[Any]) -> str:
-    def describe(item: Any) -> str:
+    def describe(item: object) -> str:
         if isinstance(item, Value):
             return str(item.type)
         short = is_scalar(item) and not (isinstance(item, int) and item.bit_length() > 128)

@@ -10,6 +10,7 @@ import numpy as np
 from opgauge.compiler.ir.types import (
     BOOL,
     I64,
+    Array,
     DType,
     Scalar,
     Shape,
@@ -35,6 +36,8 @@ from opgauge.errors import OpgaugeError
 
 # A dtype, or the type of a Python number, which NumPy 2 promotes weakly.
 Promotable = DType | type[int] | type[float] | type[complex]
+# Whatever stands for an operand, at any stage.
+Typed = Value | Buffer | Array | Scalar
 _WEAK = (int, float, complex)
 
 
@@ -52,9 +55,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     return result
 
 
-def promotable(operand: Any) -> Promotable:
+def promotable(operand: Typed) -> Promotable:
     if hasattr(operand, "dtype"):
-        return operand.dtype  # type: ignore[no-any-return]
+        return operand.dtype
     if isinstance(operand, bool):
         return BOOL
     return int if isinstance(operand, int) else float if isinstance(operand, float) else complex
@@ -172,7 +175,7 @@ class Ufunc(Elementwise):
     def scalar(self, *operands: Expr) -> Expr:
         return (FORMULAS[self.ufunc] if has_complex(operands) else self.formula)(*operands)
 
-    def reference(self, *operands: Any) -> Any:
+    def reference(self, *operands: Array | Scalar) -> Any:
         return self.ufunc(*operands)
 
     def gradient(self, cotangent: Value, result: Value, *operands: Operand) -> list[Value | None]:
@@ -247,10 +250,10 @@ class Cast(Elementwise):
     def scalar(self, x: Expr, *, dtype: DType) -> Expr:
         return x if dtype.kind in "bc" else parts(x)[0]
 
-    def reference(self, x: Any, *, dtype: DType) -> Any:
+    def reference(self, x: Array | Scalar, *, dtype: DType) -> Any:
         return np.asarray(x if dtype.kind in "bc" else np.real(x)).astype(dtype)
 
-    def gradient(self, cotangent: Value, result: Value, x: Any, *, dtype: DType) -> list[Value]:
+    def gradient(self, cotangent: Value, result: Value, x: Operand, *, dtype: DType) -> list[Value]:
         return [cotangent]
 
 
@@ -273,7 +276,7 @@ class Bitcast(Elementwise):
     def scalar(self, x: Expr, *, dtype: DType) -> Expr:
         return expr.bitcast(x, dtype)
 
-    def reference(self, x: Any, *, dtype: DType) -> Any:
+    def reference(self, x: Array | Scalar, *, dtype: DType) -> Any:
         return np.asarray(x).view(dtype)
 
     def gradient(self, cotangent: Value, result: Value, x: Any, *, dtype: DType) -> list[Any]:
@@ -294,11 +297,13 @@ class Where(Elementwise):
     def scalar(self, condition: Expr, x: Expr, y: Expr) -> Expr:
         return select(condition, x, y)
 
-    def reference(self, condition: Any, x: Any, y: Any) -> Any:
+    def reference(self, condition: Array | Scalar, x: Array | Scalar, y: Array | Scalar) -> Any:
         dtype = result_type(x, y)
         return np.where(condition, np.asarray(x, dtype), np.asarray(y, dtype))
 
-    def gradient(self, cotangent: Value, result: Value, condition: Any, *_: Any) -> list[Any]:
+    def gradient(
+        self, cotangent: Value, result: Value, condition: Operand, *_: Operand
+    ) -> list[Any]:
         return [None, self(condition, cotangent, 0), self(condition, 0, cotangent)]
 
     def working_dtype(self, dtype: DType) -> DType:
@@ -318,10 +323,10 @@ class Identity(Elementwise):
     def scalar(self, x: Expr) -> Expr:
         return x
 
-    def reference(self, x: Any) -> Any:
+    def reference(self, x: Array | Scalar) -> Any:
         return x
 
-    def gradient(self, cotangent: Value, result: Value, x: Any) -> list[Value]:
+    def gradient(self, cotangent: Value, result: Value, x: Operand) -> list[Value]:
         return [cotangent]
 
     def working_dtype(self, dtype: DType) -> DType:

@@ -4,6 +4,7 @@ A kernel cannot raise. So `check_index` refuses bad indices before it starts, an
 clamps whatever it is given, which keeps even a wrongly rewritten graph inside its memory.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,9 @@ class GatherClamped(Op):
 
         return compute(out, element)
 
-    def gradient(self, g: Value, result: Value, x: Value, positions: Value, *, axis: int) -> Any:
+    def gradient(
+        self, g: Value, result: Value, x: Value, positions: Value, *, axis: int
+    ) -> Sequence[Value | None] | None:
         zeros = full(replaced(g.shape, axis, x.shape[axis]), 0, g.dtype)
         return [scatter_clamped(zeros, g, positions, axis, add=True), None]
 
@@ -187,7 +190,7 @@ class ScatterClamped(Op):
 
     def gradient(
         self, g: Value, result: Value, x: Value, updates: Value, positions: Value, **attrs: Any
-    ) -> Any:
+    ) -> Sequence[Value | None] | None:
         axis = attrs["axis"]
         picked = gather_clamped(g, positions, axis)
         if attrs["add"]:

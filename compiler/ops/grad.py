@@ -141,7 +141,11 @@ def _chosen(graph: Graph, side: str, choice: Choice) -> list[Value]:
 
 
 def _find(
-    graph: Graph, side: str, values: Sequence[Value], known: Mapping[Value | str, Value], item: Any
+    graph: Graph,
+    side: str,
+    values: Sequence[Value],
+    known: Mapping[Value | str, Value],
+    item: object,
 ) -> Value:
     if isinstance(item, Value | str) and item in known:
         return known[item]

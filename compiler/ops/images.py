@@ -82,7 +82,7 @@ class ImageOp(Op):
             dtype, shape if data_format == "NCHW" else tuple(shape[i] for i in TO_NHWC)
         )
 
-    def reference(self, x: Array, *others: Array, data_format: str, **attrs: Any) -> Any:
+    def reference(self, x: Array, *others: Array, data_format: str, **attrs: Any) -> Array:
         if data_format == "NCHW":
             return self.planar_reference(x, *others, **attrs)
         return self.planar_reference(x.transpose(TO_NCHW), *others, **attrs).transpose(TO_NHWC)

@@ -59,7 +59,7 @@ class Take(Op):
         shape = indices.shape if axis is None else replaced(x.shape, axis, *indices.shape)
         return TensorType(x.dtype, shape)
 
-    def reference(self, x: Array, indices: Array, *, axis: int | None) -> Any:
+    def reference(self, x: Array, indices: Array, *, axis: int | None) -> Array:
         return np.take(x, checked(indices, x.size if axis is None else x.shape[axis]), axis)
 
     def decompose(self, x: Value, indices: Value, *, axis: int | None) -> Value:
@@ -123,7 +123,7 @@ class GatherNd(Op):
             raise OpgaugeError(f"the last axis of the indices must have a size from 1 to {x.ndim}")
         return TensorType(x.dtype, indices.shape[:-1] + x.shape[indices.shape[-1] :])
 
-    def reference(self, x: Array, indices: Array) -> Any:
+    def reference(self, x: Array, indices: Array) -> Array:
         return x[tuple(checked(indices[..., i], x.shape[i]) for i in range(indices.shape[-1]))]
 
     def decompose(self, x: Value, indices: Value) -> Value:
@@ -242,7 +242,7 @@ class Embedding(Op):
             raise OpgaugeError(f"padding_idx {padding_idx} is not a row of the table")
         return take.infer(table, ids, axis=0)
 
-    def reference(self, table: Array, ids: Array, *, padding_idx: int | None) -> Any:
+    def reference(self, table: Array, ids: Array, *, padding_idx: int | None) -> Array:
         positions = checked(ids, len(table))
         rows = np.take(table, positions, 0)
         if padding_idx is not None:
@@ -279,7 +279,9 @@ class OneHot(Op):
         require_indices(indices)
         return TensorType(dtype, (*indices.shape[:axis], depth, *indices.shape[axis:]))
 
-    def reference(self, indices: Array, *, depth: int, axis: int, dtype: DType, **fill: Any) -> Any:
+    def reference(
+        self, indices: Array, *, depth: int, axis: int, dtype: DType, **fill: Any
+    ) -> Array:
         hot = np.moveaxis(checked(indices, depth)[..., None] == np.arange(depth), -1, axis)
         return np.where(hot, np.array(fill["on_value"], dtype), np.array(fill["off_value"], dtype))
 

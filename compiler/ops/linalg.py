@@ -78,7 +78,7 @@ class Matmul(Op):
         return {**attrs, "alpha": _factor(attrs["alpha"], result_type(*operands))}
 
     def infer(
-        self, a: Value, b: Value, *, trans_a: bool, trans_b: bool, alpha: Any, trans_out: bool
+        self, a: Value, b: Value, *, trans_a: bool, trans_b: bool, alpha: float, trans_out: bool
     ) -> TensorType:
         if a.ndim < 1 + (trans_a or trans_out) or b.ndim < 1 + (trans_b or trans_out):
             raise OpgaugeError("an operand needs rank 1 or more, and 2 or more to be transposed")
@@ -91,12 +91,12 @@ class Matmul(Op):
         batch = broadcast_shapes(left[:-2], right[:-2])
         return TensorType(result_type(a, b), _swapped((*batch, *left[-2:-1], *columns), trans_out))
 
-    def reference(self, a: Array, b: Array, **attrs: Any) -> Any:
+    def reference(self, a: Array, b: Array, **attrs: Any) -> Array:
         dtype = np.result_type(a, b)
         a, b = (x.astype(widened(dtype), copy=False) for x in (a, b))
         return np.asarray(self.call_library(a, b, **attrs)).astype(dtype, copy=False)
 
-    def terms(self, a: Array, b: Array, *, alpha: Any, **flags: bool) -> Array | None:
+    def terms(self, a: Array, b: Array, *, alpha: float, **flags: bool) -> Array | None:
         if alpha != 1:  # it may scale the terms, or their sum
             return None
         a = a[None] if a.ndim == 1 else a.mT if flags["trans_a"] else a
@@ -112,7 +112,7 @@ class Matmul(Op):
         return is_complex(node.output.dtype)
 
     def call_library(
-        self, a: Array, b: Array, *, trans_a: bool, trans_b: bool, alpha: Any, trans_out: bool
+        self, a: Array, b: Array, *, trans_a: bool, trans_b: bool, alpha: float, trans_out: bool
     ) -> Any:
         a, b = a.mT if trans_a else a, b.mT if trans_b else b
         product = np.matmul(b.mT, a.mT) if trans_out else np.matmul(a, b)
@@ -130,7 +130,7 @@ class Matmul(Op):
             return None
         return as_type(self(as_type(a, wide), as_type(b, wide), **attrs), dtype)
 
-    def lower(self, out: Buffer, a: Buffer, b: Buffer, *, alpha: Any, **flags: bool) -> Body:
+    def lower(self, out: Buffer, a: Buffer, b: Buffer, *, alpha: float, **flags: bool) -> Body:
         trans_a, trans_b = flags["trans_a"], flags["trans_b"]
 
         def product(index: tuple[Index, ...]) -> Expr:
@@ -150,7 +150,7 @@ class Matmul(Op):
         )
 
     def gradient(
-        self, g: Value, result: Value, a: Value, b: Value, *, alpha: Any, **flags: bool
+        self, g: Value, result: Value, a: Value, b: Value, *, alpha: float, **flags: bool
     ) -> Sequence[Value]:
         trans_a, trans_b, trans_out = flags["trans_a"], flags["trans_b"], flags["trans_out"]
         left = a if a.ndim > 1 else reshape(a, (1, a.size))
@@ -180,23 +180,23 @@ class Gemm(Op):
         alpha = _factor(attrs["alpha"], result_type(*operands[:2]))
         return {**attrs, "alpha": alpha, "beta": _factor(attrs["beta"], operands[2].dtype)}
 
-    def infer(self, a: Value, b: Value, c: Value, *, beta: Any, **attrs: Any) -> TensorType:
+    def infer(self, a: Value, b: Value, c: Value, *, beta: float, **attrs: Any) -> TensorType:
         product = matmul.infer(a, b, **attrs, trans_out=False)
         require_broadcasts(c.shape, product.shape)
         return TensorType(result_type(product, c), product.shape)
 
-    def reference(self, a: Array, b: Array, c: Array, *, beta: Any, **attrs: Any) -> Any:
+    def reference(self, a: Array, b: Array, c: Array, *, beta: float, **attrs: Any) -> Any:
         return matmul.reference(a, b, **attrs, trans_out=False) + _scaled(c, beta)
 
     def has_library_routine(self, node: Node) -> bool:
         return node.output.dtype in (F32, F64) and len({x.dtype for x in node.values}) == 1
 
-    def call_library(self, a: Array, b: Array, c: Array, *, beta: Any, **attrs: Any) -> Any:
+    def call_library(self, a: Array, b: Array, c: Array, *, beta: float, **attrs: Any) -> Any:
         product = matmul.call_library(a, b, **attrs, trans_out=False)
         product += _scaled(c, beta)
         return product
 
-    def decompose(self, a: Value, b: Value, c: Value, *, beta: Any, **attrs: Any) -> Value:
+    def decompose(self, a: Value, b: Value, c: Value, *, beta: float, **attrs: Any) -> Value:
         scaled: Value = _scaled(c, beta)
         return matmul(a, b, **attrs) + scaled
 

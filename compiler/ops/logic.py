@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import BOOL, DType, TensorType, is_float, is_integer
+from opgauge.compiler.ir.types import BOOL, Array, DType, Scalar, TensorType, is_float, is_integer
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.loops.arithmetic import convert
 from opgauge.compiler.loops.expr import FALSE, TRUE, Expr, cast, prim, select
@@ -88,7 +88,7 @@ class LogicalRightShift(Elementwise):
     def scalar(self, x: Expr, y: Expr) -> Expr:
         return _shift("shr", *(cast(z, _unsigned(x.dtype)) for z in (x, y)))
 
-    def reference(self, x: Any, y: Any) -> Any:
+    def reference(self, x: Array | Scalar, y: Array | Scalar) -> Any:
         dtype = self.dtypes(x, y)[-1]
         x, y = (np.asarray(z, dtype).view(_unsigned(dtype)) for z in (x, y))
         return np.asarray(x >> y).view(dtype)
@@ -107,7 +107,7 @@ class Clz(Elementwise):
     def scalar(self, x: Expr) -> Expr:
         return prim("clz", x)
 
-    def reference(self, x: Any) -> Any:
+    def reference(self, x: Array | Scalar) -> Any:
         dtype = result_type(x)
         smeared = np.asarray(x).view(_unsigned(dtype))
         for step in (1, 2, 4, 8, 16, 32):
@@ -129,7 +129,9 @@ class IsClose(Op):
     def infer(self, x: Value, y: Value, **attrs: Any) -> TensorType:
         return self.decompose(Value(x.type), Value(y.type), **attrs).type
 
-    def reference(self, x: Any, y: Any, *, rtol: float, atol: float, equal_nan: bool) -> Any:
+    def reference(
+        self, x: Array | Scalar, y: Array | Scalar, *, rtol: float, atol: float, equal_nan: bool
+    ) -> Any:
         return np.isclose(x, y, float(rtol), float(atol), equal_nan)
 
     def decompose(self, x: Value, y: Value, *, rtol: float, atol: float, equal_nan: bool) -> Value:

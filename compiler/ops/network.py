@@ -28,7 +28,7 @@ class Relu(Op):
     def infer(self, x: Value) -> TensorType:
         return x.type
 
-    def reference(self, x: Array) -> Any:
+    def reference(self, x: Array) -> Array:
         return np.maximum(x, np.zeros((), x.dtype))
 
     def decompose(self, x: Value) -> Value:

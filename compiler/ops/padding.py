@@ -68,7 +68,7 @@ class Pad(Op):
             raise OpgaugeError("only a constant can pad an empty axis")
         return TensorType(x.dtype, tuple(n + sum(pair) for n, pair in zip(x.shape, pad_width)))
 
-    def reference(self, x: Array, *, pad_width: Pairs, mode: Any, constant_values: Scalar) -> Any:
+    def reference(self, x: Array, *, pad_width: Pairs, mode: Any, constant_values: Scalar) -> Array:
         if not x.ndim:
             return x
         if mode in _STATISTICS:

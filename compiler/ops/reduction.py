@@ -116,7 +116,7 @@ class Fold(Reduction):
             raise OpgaugeError(f"an empty axis has no {self.name}")
         return super().infer(x, axis=axis, keepdims=keepdims)
 
-    def reference(self, x: Array, *, axis: Axes, keepdims: bool) -> Any:
+    def reference(self, x: Array, *, axis: Axes, keepdims: bool) -> Array:
         dtype = self.result_dtype(x.dtype)
         reduce: Any = self.ufunc.reduce
         total = reduce(x, axis, widened(dtype), keepdims=keepdims)
@@ -182,7 +182,7 @@ class Truth(Fold):
     def result_dtype(self, dtype: DType) -> DType:
         return BOOL
 
-    def reference(self, x: Array, *, axis: Axes, keepdims: bool) -> Any:
+    def reference(self, x: Array, *, axis: Axes, keepdims: bool) -> Array:
         return super().reference(x.astype(BOOL, copy=False), axis=axis, keepdims=keepdims)
 
 
@@ -196,7 +196,7 @@ class Mean(Reduction):
     def result_dtype(self, dtype: DType) -> DType:
         return dtype if is_inexact(dtype) else F64
 
-    def reference(self, x: Array, *, axis: Axes, keepdims: bool) -> Any:
+    def reference(self, x: Array, *, axis: Axes, keepdims: bool) -> Array:
         # np.mean is the same division, but warns about an empty axis.
         dtype = self.result_dtype(x.dtype)
         total = x.sum(axis, widened(dtype), keepdims=keepdims)
@@ -223,7 +223,7 @@ class Spread(Reduction):
     def result_dtype(self, dtype: DType) -> DType:
         return part_dtype(mean.result_dtype(dtype))
 
-    def reference(self, x: Array, *, axis: Axes, keepdims: bool, ddof: float) -> Any:
+    def reference(self, x: Array, *, axis: Axes, keepdims: bool, ddof: float) -> Array:
         dtype = self.result_dtype(x.dtype)
         wide = x.astype(widened(mean.result_dtype(x.dtype)), copy=False)
         centred = wide - mean.reference(wide, axis=axis, keepdims=True)

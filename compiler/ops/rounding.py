@@ -1,10 +1,8 @@
 """Rounding to whole numbers."""
 
-from typing import Any
-
 import numpy as np
 
-from opgauge.compiler.ir.types import BOOL, TensorType, is_bfloat16, is_complex, is_float
+from opgauge.compiler.ir.types import BOOL, Array, TensorType, is_bfloat16, is_complex, is_float
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.loops.expr import prim
 from opgauge.compiler.ops.arithmetic import unary
@@ -40,7 +38,7 @@ class Round(Op):
             raise OpgaugeError(f"cannot round {x.dtype} to {decimals} decimals")
         return x.type
 
-    def reference(self, x: Any, *, decimals: int) -> Any:
+    def reference(self, x: Array, *, decimals: int) -> Array:
         return np.round(x, decimals)
 
     def decompose(self, x: Value, *, decimals: int) -> Value:

@@ -45,7 +45,7 @@ class RandomUniform(Draw):
             raise OpgaugeError(f"no {dtype} lies in [{low}, {high})")
         return TensorType(dtype, shape)
 
-    def reference(self, *, shape: Shape, low: float, high: float, seed: int, dtype: DType) -> Any:
+    def reference(self, *, shape: Shape, low: float, high: float, seed: int, dtype: DType) -> Array:
         drawn = np.random.default_rng(seed).uniform(low, high, shape)
         return drawn.clip(*_inner_bounds(low, high, dtype)).astype(dtype, copy=False)
 
@@ -71,7 +71,7 @@ class RandomNormal(Draw):
             raise OpgaugeError(f"std cannot be negative, but is {std}")
         return TensorType(dtype, shape)
 
-    def reference(self, *, shape: Shape, mean: float, std: float, seed: int, dtype: DType) -> Any:
+    def reference(self, *, shape: Shape, mean: float, std: float, seed: int, dtype: DType) -> Array:
         return np.random.default_rng(seed).normal(mean, abs(std), shape).astype(dtype, copy=False)
 
 

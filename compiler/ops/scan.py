@@ -1,5 +1,6 @@
 """Running sums and products."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from opgauge.compiler.ir.types import Array, DType, TensorType, widened
@@ -58,7 +59,9 @@ class Scan(Accumulation):
         rest = Block(out.name, out, index, value, carried=carried, ordered=True)
         return nest(loop_vars(head), first) + nest(loop_vars(previous), rest)
 
-    def gradient(self, g: Value, result: Value, x: Value, *, axis: int | None) -> Any:
+    def gradient(
+        self, g: Value, result: Value, x: Value, *, axis: int | None
+    ) -> Sequence[Value | None] | None:
         if axis is None or widened(x.dtype) != x.dtype:
             return None
         return [self.backward(g, result, x, axis)]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir.types import F64, DType, is_complex, is_float, is_integer
+from opgauge.compiler.ir.types import F64, Array, DType, Scalar, is_complex, is_float, is_integer
 from opgauge.compiler.ir.values import Node, Operand, Value, has_complex
 from opgauge.compiler.loops.arithmetic import maximum
 from opgauge.compiler.loops.expr import Expr, call, const, prim, select
@@ -162,13 +162,13 @@ class Power(Ufunc):
     def needs_library(self, node: Node) -> bool:
         return self.has_library_routine(node)
 
-    def reference(self, *operands: Any) -> Any:
+    def reference(self, *operands: Array | Scalar) -> Any:
         x, y = operands
         if self.dtypes(x, y)[-1].kind == "i" and np.size(x) and np.less(y, 0).any():
             raise NegativePowerError("Integers to negative integer powers are not allowed.")
         return np.power(x, y)
 
-    def undefined(self, x: Any, y: Any) -> Any:
+    def undefined(self, x: Array | Scalar, y: Array | Scalar) -> Any:
         """NumPy may take a root for a power, and the two differ at -0 and -inf."""
         if has_complex([x, y]):
             return None
@@ -195,12 +195,12 @@ class FloatFunction(Elementwise):
     def dtypes(self, x: Any, **attrs: Any) -> Sequence[DType]:
         return exp.dtypes(x)
 
-    def reference(self, x: Any, **attrs: Any) -> Any:
+    def reference(self, x: Array | Scalar, **attrs: Any) -> Any:
         dtype = self.dtypes(x)[-1]
         exact = self.in_float64(np.asarray(x).astype(dtype).astype(F64), **attrs)
         return np.asarray(exact).astype(dtype)
 
-    def in_float64(self, *x: Any, **attrs: Any) -> Any:
+    def in_float64(self, *x: Any, **attrs: Any) -> Array:
         raise TypeError(f"op {self.name} has no reference")
 
 

@@ -94,7 +94,7 @@ class Cholesky(Op):
         _require_square(a)
         return a.type
 
-    def reference(self, a: Array, *, upper: bool) -> Any:
+    def reference(self, a: Array, *, upper: bool) -> Array:
         factor = np.linalg.cholesky(a.astype(widened(a.dtype), copy=False), upper=upper)
         return factor.astype(a.dtype, copy=False)
 
@@ -137,7 +137,7 @@ class TriangularSolve(Op):
         batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
         return TensorType(result_type(a, b), batch + b.shape[-2:])
 
-    def reference(self, a: Array, b: Array, *, left_side: bool, **flags: bool) -> Any:
+    def reference(self, a: Array, b: Array, *, left_side: bool, **flags: bool) -> Array:
         from scipy.linalg import solve_triangular  # slow to import, and rarely needed
 
         dtype, batch = np.result_type(a, b), broadcast_shapes(a.shape[:-2], b.shape[:-2])

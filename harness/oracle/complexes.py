@@ -85,10 +85,10 @@ class OnePart(_Wrapper):
     elementwise = True
     numerics = "formula"
 
-    def reference(self, *parts: Any, part: int, **call: Any) -> Array:
+    def reference(self, *parts: Array, part: int, **call: Any) -> Array:
         return halves(self.results(parts, **call))[part]
 
-    def size(self, *parts: Any, part: int, **call: Any) -> Array:
+    def size(self, *parts: Array, part: int, **call: Any) -> Array:
         """What its error is relative to: the whole number. NumPy's `log1p` first adds 1."""
         (result,) = self.results(parts, **call)
         starts_at_one = getattr(OPS[call["op"]], "ufunc", None) is np.log1p
@@ -103,7 +103,7 @@ class OnePart(_Wrapper):
             return np.where(x != 0, by_x + np.hypot(*errors[2:]) * abs(np.log(x)), 0.0)
         return errors[_ANGLES[ufunc]] if ufunc in _ANGLES else 0.0
 
-    def undefined(self, *parts: Any, part: int, **call: Any) -> Any:
+    def undefined(self, *parts: Array, part: int, **call: Any) -> Any:
         """C leaves open the sign of a zero or an infinity that no limit decides."""
         found = halves(self.results(parts, **call))
         if getattr(OPS[call["op"]], "ufunc", None) not in _ANGLES:
@@ -118,7 +118,7 @@ class OnParts(_Wrapper):
 
     name = "complex.parts"
 
-    def reference(self, *parts: Any, **call: Any) -> list[Array]:
+    def reference(self, *parts: Array, **call: Any) -> list[Array]:
         return halves(self.results(parts, **call))
 
     def decompose(self, *parts: Value, **call: Any) -> list[Value] | None:
@@ -136,7 +136,7 @@ class OnParts(_Wrapper):
         ac, bd, ad, bc = (times(*pair, **attrs) for pair in ((a, c), (b, d), (a, d), (b, c)))
         return [ac - bd, ad + bc]
 
-    def undefined(self, *parts: Any, **call: Any) -> Any:
+    def undefined(self, *parts: Array, **call: Any) -> Any:
         op, operands = OPS[call["op"]], _grouped(parts, call["counts"])
         if op.elementwise and _is_bilinear(op):  # a fused multiply-add may skip this overflow
             a, b = (

@@ -76,7 +76,7 @@ class Estimate(NamedTuple):
     def but(self, **changes: Any) -> "Estimate":
         return self._replace(**changes)
 
-    def freed(self, mask: Any) -> "Estimate":
+    def freed(self, mask: Array | np.bool_ | bool) -> "Estimate":
         """With the elements under `mask` never compared."""
         if not np.any(mask):
             return self
@@ -104,7 +104,7 @@ class Estimate(NamedTuple):
             return Ranges.of([span], nan, centre.shape)
         return Ranges.of([span, *self.others.spans], nan | self.others.nan, centre.shape)
 
-    def also(self, spans: Sequence[Span], nan: Any = False) -> "Estimate":
+    def also(self, spans: Sequence[Span], nan: Array | np.bool_ | bool = False) -> "Estimate":
         """With more outcomes. Those that lie close to the centre only widen the radius."""
         if self.others is not None:
             spans, nan = [*spans, *self.others.spans], nan | self.others.nan
@@ -122,7 +122,9 @@ class Estimate(NamedTuple):
         radius = np.asarray(np.maximum(room, np.where(near, far, 0.0).max(0)))
         return found.but(radius=radius, exact=self.exact is not False and self.exact & ~near.any(0))
 
-    def loosened(self, share: Any, amount: Any = 0.0, *, most: float = np.inf) -> "Estimate":
+    def loosened(
+        self, share: Array | float, amount: Array | float = 0.0, *, most: float = np.inf
+    ) -> "Estimate":
         """With each outcome off by a further `share` and `amount`, up to `most` times itself."""
 
         def slack(x: Array) -> Array:
@@ -193,7 +195,7 @@ def magnitudes(x: Array) -> Array:
     return np.hypot(sizes, sizes[..., ::-1]) if is_complex(x.dtype) else sizes
 
 
-def infinities(mask: Any) -> list[Span]:
+def infinities(mask: Array | np.bool_ | bool) -> list[Span]:
     return [point(mask, -np.inf), point(mask, np.inf)]
 
 
@@ -212,7 +214,7 @@ def stored(span: Span, dtype: DType, units: float = 0.0) -> list[Span]:
 
 
 def rounded(
-    native: Array, centre: Any, carried: Any, units: float, freedoms: frozenset[str]
+    native: Array, centre: Any, carried: Array | float, units: float, freedoms: frozenset[str]
 ) -> Estimate:
     """After a step that inherits the error `carried`, and errs by `units` roundings of its own.
 

@@ -80,7 +80,7 @@ def check_gradients(
 def in_float64(graph: Graph) -> Graph:
     """The same function, with every float a float64."""
 
-    def wide(item: Any) -> Any:
+    def wide(item: object) -> Any:
         if isinstance(item, np.dtype):
             return F64 if is_float(item) else item
         if isinstance(item, np.ndarray | np.generic) and is_float(item.dtype):

@@ -25,7 +25,9 @@ class Ranges(NamedTuple):
     nan: Array
 
     @classmethod
-    def of(cls, spans: Sequence[Span], nan: Any, shape: tuple[int, ...]) -> "Ranges":
+    def of(
+        cls, spans: Sequence[Span], nan: Array | np.bool_ | bool, shape: tuple[int, ...]
+    ) -> "Ranges":
         ends = np.empty((2, len(spans), *shape), F64)
         for i, span in enumerate(spans):
             ends[0, i], ends[1, i] = span
@@ -67,16 +69,16 @@ def _filled(low: Array, high: Array) -> tuple[Array, Array]:
     return low[used], high[used]
 
 
-def only(mask: Any, span: Span) -> Span:
+def only(mask: Array | np.bool_ | bool, span: Span) -> Span:
     return np.where(mask, span[0], np.nan), np.where(mask, span[1], np.nan)
 
 
-def point(mask: Any, value: Any) -> Span:
+def point(mask: Array | np.bool_ | bool, value: Any) -> Span:
     ends = np.where(mask, value, np.nan)
     return ends, ends
 
 
-def around(centre: Any, radius: Any) -> Span:
+def around(centre: Any, radius: Array | float) -> Span:
     """Adding a radius of zero would lose the sign of -0."""
     return centre - radius, -(-centre - radius)
 

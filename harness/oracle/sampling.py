@@ -105,14 +105,14 @@ class SampledPropagation(Propagation):
             self.runs[operand] = runs if x.radius is None else self._with_noise(runs, x.radius)
         return self.runs[operand]
 
-    def _with_noise(self, runs: Sequence[Array], radius: Any) -> list[Array]:
+    def _with_noise(self, runs: Sequence[Array], radius: Array | float) -> list[Array]:
         """Errors may be independent, or all be one way, or all be away from zero."""
         plain, size = runs[0], finite_size(radius)
         signs = [0, 1, np.sign(plain), *self.rng.choice([-1, 1], (RANDOM_RUNS, *plain.shape))]
         return [np.asarray(run + sign * size) for run, sign in zip(runs, signs)]
 
 
-def _capped(estimate: Estimate, runs: Sequence[Array], own: Any) -> Estimate:
+def _capped(estimate: Estimate, runs: Sequence[Array], own: Array | float) -> Estimate:
     spread = np.hypot.reduce([run - runs[0] for run in runs[1:]]) / np.sqrt(len(runs) - 1)
     row = spread.mean(-1, keepdims=True) if spread.ndim and spread.size else spread
     cap = OWN_SPREADS * spread + ROW_SPREADS * row + own

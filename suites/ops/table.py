@@ -120,7 +120,9 @@ def family(case: OpCase, *variants: OpCase) -> Iterator[OpCase]:
     yield from variants
 
 
-def _drawn(shape: Sequence[int] | Indices, dtype: str, ties: bool, rng: np.random.Generator) -> Any:
+def _drawn(
+    shape: Sequence[int] | Indices, dtype: str, ties: bool, rng: np.random.Generator
+) -> Array:
     if isinstance(shape, Indices):
         low = 0 if shape.dtype.startswith("u") else -shape.size
         return np.asarray(rng.integers(low, max(shape.size, 1), shape.shape)).astype(shape.dtype)
@@ -148,7 +150,7 @@ def _special_values(dtype: str) -> Any:
     return edge_values(dtype)[[0, 1, -2, -1]]
 
 
-def _strided(x: Any) -> Any:
+def _strided(x: Array) -> Array:
     view = np.zeros([2 * n for n in x.shape[::-1]], x.dtype)[(np.s_[::-2],) * x.ndim + (...,)].T
     view[...] = x
     return view
@@ -166,7 +168,7 @@ def expand(cases: Iterable[OpCase]) -> pytest.MarkDecorator:
     return pytest.mark.parametrize(("case", "dtype"), params.values())
 
 
-def edge_values(dtype: str) -> Any:
+def edge_values(dtype: str) -> Array:
     if dtype == "bool":
         return np.array([False, True])
     if dtype in COMPLEX:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from opgauge import NetBuilder, OpTest, check_op, compile, current_case
+from opgauge.compiler.ir.types import Array
 
 VECTORS = Path(np.__file__).parent / "_core" / "tests" / "data"
 FUNCTIONS = sorted(path.stem.rpartition("-")[2] for path in VECTORS.glob("umath-validation-*.csv"))
@@ -22,10 +23,10 @@ def read_vectors(op: str, dtype: str) -> tuple[Any, Any, Any]:
     return given, exact, np.array([int(row[3]) for row in rows])
 
 
-def ulps_apart(a: Any, b: Any) -> Any:
+def ulps_apart(a: Array, b: Array) -> Any:
     """How many floats lie between. Two NaNs are the same, and one NaN is infinitely far."""
 
-    def rank(x: Any) -> Any:
+    def rank(x: Array) -> Any:
         size = np.abs(x).view(f"i{x.itemsize}").astype(object)
         return np.where(np.signbit(x), -size, size)
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from opgauge import NetBuilder, compile
+from opgauge.compiler.ir.types import Array
 from opgauge.suites.ops.table import (
     EVERY,
     FLOATS,
@@ -50,7 +51,7 @@ def numpy_cases(names: str, arity: int, dtypes: Sequence[str] = EVERY) -> list[O
 def float_function(function: Callable[[float], float]) -> Callable[..., Any]:
     """A function of Python floats, with the result dtype of `np.exp`."""
 
-    def expect(x: Any) -> Any:
+    def expect(x: Array) -> Any:
         dtype = np.exp(x).dtype
         return np.vectorize(function, [float])(x.astype(dtype).astype(float)).astype(dtype)
 
@@ -70,27 +71,27 @@ def on_bits(function: Callable[..., int]) -> Callable[..., Any]:
 
 
 def _powers() -> Iterator[OpCase]:
-    def natural(x: Any, y: Any) -> tuple[Any, Any]:
+    def natural(x: Array, y: Array) -> tuple[Any, Any]:
         return x, np.where(y < 0, ~y, y) if y.dtype.kind == "i" else y
 
     return (replace(case, prepare=natural) for case in cases("power", 2))
 
 
-def _sigmoid(x: Any) -> Any:
+def _sigmoid(x: Array | float) -> Any:
     return np.exp(-np.logaddexp(0, -x))
 
 
-def _gelu(x: Any, approximate: bool = False) -> Any:
+def _gelu(x: Array, approximate: bool = False) -> Any:
     if approximate:
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
     return x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2)))
 
 
-def _scale(x: Any, scale: float, bias: float, bias_after_scale: bool = True) -> Any:
+def _scale(x: Array, scale: float, bias: float, bias_after_scale: bool = True) -> Any:
     return x * scale + bias if bias_after_scale else (x + bias) * scale
 
 
-def _cast(x: Any, dtype: str) -> Any:
+def _cast(x: Array, dtype: str) -> Any:
     return x.astype(dtype)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from opgauge import compile
+from opgauge.compiler.ir.types import Array
 from opgauge.suites.ops.table import (
     EVERY,
     INDEX,
@@ -37,7 +38,7 @@ def _scatter(x: Any, updates: Any, indices: Any, axis: int = 0, add: bool = Fals
     return result
 
 
-def _put(x: Any, indices: Any, values: Any, axis: int = -1, add: bool = False) -> Any:
+def _put(x: Array, indices: Array, values: Array, axis: int = -1, add: bool = False) -> Any:
     result, shape = x.copy(), list(x.shape)
     shape[axis] = indices.shape[axis]
     indices, values = np.broadcast_to(indices, shape), np.broadcast_to(values, shape)
@@ -48,29 +49,33 @@ def _put(x: Any, indices: Any, values: Any, axis: int = -1, add: bool = False) -
     return result
 
 
-def _gather_clamped(x: Any, positions: Any, axis: int) -> Any:
+def _gather_clamped(x: Array, positions: Array, axis: int) -> Any:
     return np.take_along_axis(x, positions.clip(0, x.shape[axis] - 1), axis)
 
 
-def _scatter_clamped(x: Any, updates: Any, positions: Any, axis: int, add: bool = False) -> Any:
+def _scatter_clamped(
+    x: Array, updates: Array, positions: Array, axis: int, add: bool = False
+) -> Any:
     return _put(x, positions.clip(0, x.shape[axis] - 1), updates, axis, add)
 
 
-def _run(x: Any, start: Any, axis: int, size: int) -> Any:
+def _run(x: Array, start: Any, axis: int, size: int) -> Any:
     return np.arange(x.shape[axis])[start:][:size]
 
 
-def _dynamic_update_slice(x: Any, value: Any, start: Any, axis: int) -> Any:
+def _dynamic_update_slice(x: Array, value: Any, start: Any, axis: int) -> Any:
     return _scatter(x, value, _run(x, start, axis, value.shape[axis]), axis)
 
 
-def _embedding(table: Any, ids: Any, padding_idx: int | None = None) -> Any:
+def _embedding(table: Array, ids: Array, padding_idx: int | None = None) -> Any:
     rows = table.copy()
     rows[[] if padding_idx is None else padding_idx] = 0
     return rows[ids]
 
 
-def _one_hot(indices: Any, depth: int, axis: int = -1, dtype: str = "float32", **fill: Any) -> Any:
+def _one_hot(
+    indices: Array, depth: int, axis: int = -1, dtype: str = "float32", **fill: Any
+) -> Any:
     rows = np.full((depth, depth), fill.get("off_value", 0), dtype)
     np.fill_diagonal(rows, fill.get("on_value", 1))
     return np.moveaxis(rows[indices], -1, axis)

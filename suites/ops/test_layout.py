@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.compiler.ir.types import Array
 from opgauge.suites.ops.table import (
     BOUNDS,
     FLOATS,
@@ -27,18 +28,18 @@ def _key(starts: Any, stops: Any, steps: Any = None, axes: Any = None) -> Any:
     return (*(parts.get(axis, slice(None)) for axis in range(max(parts, default=-1) + 1)), ...)
 
 
-def _slice_assign(x: Any, value: Any, **bounds: Any) -> Any:
+def _slice_assign(x: Array, value: Any, **bounds: Any) -> Any:
     result = x.copy()
     result[_key(**bounds)] = value
     return result
 
 
-def _windows(x: Any, axis: int, size: int, stride: int = 1, dilation: int = 1) -> Any:
+def _windows(x: Array, axis: int, size: int, stride: int = 1, dilation: int = 1) -> Any:
     starts = range(0, x.shape[axis] - (size - 1) * dilation, stride)
     return x.take([[start + k * dilation for start in starts] for k in range(size)], axis)
 
 
-def _unwindows(x: Any, axis: int, length: int, stride: int = 1, dilation: int = 1) -> Any:
+def _unwindows(x: Array, axis: int, length: int, stride: int = 1, dilation: int = 1) -> Any:
     rows = np.moveaxis(x, (axis, axis + 1), (0, 1))
     result = np.zeros((len(rows), length, *rows.shape[2:]), x.dtype)
     for k, row in enumerate(rows):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.compiler.ir.types import Array
 from opgauge.suites.ops.table import (
     FLOATS,
     INTEGER_MATRIX,
@@ -21,13 +22,13 @@ from opgauge.suites.ops.table import (
 )
 
 
-def _matmul(a: Any, b: Any, alpha: Any = None, **flags: bool) -> Any:
+def _matmul(a: Array, b: Array, alpha: Any = None, **flags: bool) -> Any:
     product = (a.mT if flags.get("trans_a") else a) @ (b.mT if flags.get("trans_b") else b)
     product = product if alpha is None else product * alpha
     return product.mT if flags.get("trans_out") else product
 
 
-def _gemm(a: Any, b: Any, c: Any, beta: Any = None, **attrs: Any) -> Any:
+def _gemm(a: Array, b: Array, c: Array, beta: Any = None, **attrs: Any) -> Any:
     return _matmul(a, b, **attrs) + (c if beta is None else c * beta)
 
 
@@ -93,12 +94,12 @@ def _einsums() -> Iterator[OpCase]:
         yield case.variant("sums", (5, 3, 2), (5, 3), dtype=dtype, subscripts="ijk,ij->i")
 
 
-def _dominant(a: Any, *others: Any) -> list[Any]:
+def _dominant(a: Array, *others: Any) -> list[Any]:
     """Either triangle of the matrix is that of a well-conditioned, positive definite one."""
     return [a.astype(float) / 4 + np.eye(a.shape[-1]) * 4, *others]
 
 
-def _cholesky(a: Any, upper: bool = False) -> Any:
+def _cholesky(a: Array, upper: bool = False) -> Any:
     a, low = a.mT if upper else a, np.zeros_like(a)
     for j in range(a.shape[-1]):
         column = a[..., j:, j] - (low[..., j:, :j] * low[..., j : j + 1, :j]).sum(-1)
@@ -106,14 +107,14 @@ def _cholesky(a: Any, upper: bool = False) -> Any:
     return low.mT if upper else low
 
 
-def _triangular_solve(a: Any, b: Any, left_side: bool = True, **flags: bool) -> Any:
+def _triangular_solve(a: Array, b: Array, left_side: bool = True, **flags: bool) -> Any:
     skip = int(flags.get("unit_diagonal", False))
     a = (np.triu(a, skip) if flags.get("upper") else np.tril(a, -skip)) + skip * np.eye(a.shape[-1])
     inverse = np.linalg.inv(a.mT if flags.get("transpose_a") else a)
     return inverse @ b if left_side else b @ inverse
 
 
-def _unread_nan(a: Any, *others: Any) -> list[Any]:
+def _unread_nan(a: Array, *others: Any) -> list[Any]:
     return [np.where(np.tri(a.shape[-1]), _dominant(a)[0], np.nan), *others]
 
 

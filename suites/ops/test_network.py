@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.compiler.ir.types import Array
 from opgauge.suites.ops.table import (
     FLOATS,
     IMAGE,
@@ -23,17 +24,19 @@ from opgauge.suites.ops.table import (
 )
 
 
-def _log_softmax(x: Any, axis: Any = -1) -> Any:
+def _log_softmax(x: Array, axis: Any = -1) -> Any:
     below = x - x.max(axis, keepdims=True, initial=-np.inf)
     return below - np.logaddexp.reduce(below, axis, keepdims=True)
 
 
-def _layer_norm(x: Any, scale: Any = 1, bias: Any = 0, axis: Any = -1, epsilon: Any = 1e-5) -> Any:
+def _layer_norm(
+    x: Array, scale: Any = 1, bias: Any = 0, axis: Any = -1, epsilon: Any = 1e-5
+) -> Any:
     deviation = np.sqrt(x.var(axis, keepdims=True) + epsilon)
     return (x - x.mean(axis, keepdims=True)) / deviation * scale + bias
 
 
-def _batch_norm(x: Any, scale: Any, bias: Any, *running: Any, **attrs: Any) -> Any:
+def _batch_norm(x: Array, scale: Any, bias: Any, *running: Any, **attrs: Any) -> Any:
     axis, momentum = attrs.get("axis", 1), attrs.get("momentum", 0.9)
     x = np.moveaxis(x, axis, -1)
     rows = x.reshape(-1, x.shape[-1])
@@ -75,7 +78,7 @@ def _normalisations() -> Iterator[OpCase]:
 
 
 def _any_format(function: Callable[..., Any]) -> Callable[..., Any]:
-    def expect(x: Any, *others: Any, data_format: str = "NCHW", **attrs: Any) -> Any:
+    def expect(x: Array, *others: Any, data_format: str = "NCHW", **attrs: Any) -> Any:
         if data_format == "NCHW":
             return function(x, *others, **attrs)
         return np.moveaxis(function(np.moveaxis(x, 3, 1), *others, **attrs), 1, 3)
@@ -90,7 +93,7 @@ def _margins(padding: Any, sizes: Any, spans: Any, strides: Any) -> Any:
     return [np.broadcast_to(pair, 2) for pair in (padding if np.ndim(padding) else [padding] * 2)]
 
 
-def _conv2d(x: Any, weight: Any, groups: int = 1, padding: Any = 0, **steps: Any) -> Any:
+def _conv2d(x: Array, weight: Array, groups: int = 1, padding: Any = 0, **steps: Any) -> Any:
     strides, dilations = (np.broadcast_to(steps.get(key, 1), 2) for key in ("strides", "dilations"))
     spans = (np.array(weight.shape[2:]) - 1) * dilations + 1
     x = np.pad(x, [(0, 0), (0, 0), *_margins(padding, x.shape[2:], spans, strides)])
@@ -117,7 +120,7 @@ def _cells(size: int, window: int, stride: int, margin: Any, attrs: Any) -> list
     return cells
 
 
-def _pool2d(x: Any, mode: str = "max", padding: Any = 0, **attrs: Any) -> Any:
+def _pool2d(x: Array, mode: str = "max", padding: Any = 0, **attrs: Any) -> Any:
     sizes = x.shape[2:]
     window = np.broadcast_to(attrs.get("window", sizes), 2)
     strides = np.broadcast_to(attrs.get("strides", window), 2)
@@ -137,7 +140,7 @@ def _keys(t: float) -> float:
     return (t - 1) * (1.25 * t * t - t - 1) if t <= 1 else -0.75 * (t - 1) * (t - 2) ** 2
 
 
-def _resize(x: Any, size: Any, mode: str = "nearest") -> Any:
+def _resize(x: Array, size: Any, mode: str = "nearest") -> Any:
     if mode == "bilinear":
         from scipy.ndimage import zoom
 

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from opgauge.compiler.ir.types import Array
 from opgauge.suites.ops.table import M, Misuse, OpCase, OpTable, expand, family, in_float64, usual
 
 
-def _near_one(x: Any) -> list[Any]:
+def _near_one(x: Array) -> list[Any]:
     """Floats whose long products neither overflow nor vanish, and integers that stay odd."""
     if x.dtype.kind in "iub":
         return [x if x.dtype == bool else x | 1]
@@ -43,7 +44,7 @@ def _reductions(op: str, **options: Any) -> Iterator[OpCase]:
         yield replace(case.variant("far-from-zero", axis=1), prepare=lambda x: [x + 1000])
 
 
-def _rare(x: Any) -> list[Any]:
+def _rare(x: Array) -> list[Any]:
     """Rows of zeros, rows with none, and rows with a single one of either."""
     rows = x.reshape(-1, max(x.shape[-1:], default=1) or 1).copy()
     rows[0::4], rows[1::4], rows[2::4, 1:], rows[3::4, :-1] = 0, 1, 0, 1
@@ -67,7 +68,7 @@ def _scans(op: str, **options: Any) -> Iterator[OpCase]:
 
 
 def _searches(op: str) -> Iterator[OpCase]:
-    def expect(x: Any, **attrs: Any) -> Any:
+    def expect(x: Array, **attrs: Any) -> Any:
         return getattr(np, op)(x.astype(float) if x.dtype.kind == "V" else x, **attrs)
 
     case = usual(op, expect, [(9, 75)], {"axis": -1}, gradients=False)
@@ -81,19 +82,19 @@ def _searches(op: str) -> Iterator[OpCase]:
     )
 
 
-def _argsort(x: Any, axis: int = -1, descending: bool = False) -> Any:
-    def order(lane: Any) -> Any:
+def _argsort(x: Array, axis: int = -1, descending: bool = False) -> Any:
+    def order(lane: Array) -> Any:
         keys = [(n != n, 0 if n != n else n) for n in lane.tolist()]
         return np.array(sorted(range(len(keys)), key=keys.__getitem__, reverse=descending), int)
 
     return np.apply_along_axis(order, axis, x)
 
 
-def _sort(x: Any, axis: int = -1, descending: bool = False) -> Any:
+def _sort(x: Array, axis: int = -1, descending: bool = False) -> Any:
     return np.take_along_axis(x, _argsort(x, axis, descending), axis)
 
 
-def _top_k(x: Any, k: int, axis: int = -1, largest: bool = True) -> Any:
+def _top_k(x: Array, k: int, axis: int = -1, largest: bool = True) -> Any:
     return [f(x, axis, largest).take(np.arange(k), axis) for f in (_sort, _argsort)]
 
 

@@ -50,7 +50,12 @@ def _cast(x: Value, dtype: Any) -> Value:
 
 
 def astype(
-    graph: FunctionGraph, x: Variable, dtype: Variable, order: Variable = _K, *, copy: Any = None
+    graph: FunctionGraph,
+    x: Variable,
+    dtype: Variable,
+    order: Variable = _K,
+    *,
+    copy: Variable | None = None,
 ) -> Variable:
     array, wanted = array_of(graph, x), as_dtype(constant(graph, dtype))
     if array.is_scalar:
@@ -150,7 +155,9 @@ def _full_like(
     return _filled(graph, array_of(graph, a).ghost.shape, small, fill_value)
 
 
-def _uniform(make: Any, fill: float, graph: FunctionGraph, *args: Any, **kwargs: Any) -> Any:
+def _uniform(
+    make: Any, fill: float, graph: FunctionGraph, *args: Variable, **kwargs: Variable
+) -> Any:
     if not args:
         return make(graph, fill_value=literal(fill), **kwargs)
     return make(graph, args[0], literal(fill), *args[1:], **kwargs)

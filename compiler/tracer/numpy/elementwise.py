@@ -217,9 +217,9 @@ def ufunc(
     function: np.ufunc,
     graph: FunctionGraph,
     *args: Variable,
-    out: Any = NONE,
-    where: Any = None,
-    dtype: Any = NONE,
+    out: Variable = NONE,
+    where: Variable | None = None,
+    dtype: Variable = NONE,
 ) -> Variable:
     if len(args) == function.nin + 1 and out is NONE:
         *inputs, out = args
@@ -244,7 +244,11 @@ def select(graph: FunctionGraph, *args: Variable) -> Variable:
 
 
 def clip(
-    graph: FunctionGraph, a: Variable, a_min: Variable = NONE, a_max: Variable = NONE, **more: Any
+    graph: FunctionGraph,
+    a: Variable,
+    a_min: Variable = NONE,
+    a_max: Variable = NONE,
+    **more: Variable,
 ) -> Variable:
     a, a_min, a_max = (as_array(graph, item) for item in (a, a_min, a_max))
     given = {"a_min": a_min, "a_max": a_max}

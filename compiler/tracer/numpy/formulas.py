@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
@@ -37,7 +38,7 @@ def _along(x: Value, axis: int | None) -> tuple[Value, int]:
     return (_flat(x), 0) if axis is None else (x, axis)
 
 
-def _scan(op: str, a: Value, axis: int | None = None, dtype: Any = None) -> Value:
+def _scan(op: str, a: Value, axis: int | None = None, dtype: DTypeLike | None = None) -> Value:
     return ops.get_op(op)(converted(a, dtype), axis)
 
 
@@ -135,7 +136,9 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Value:
     return result
 
 
-def _nan_to_num(x: Value, *, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Value:
+def _nan_to_num(
+    x: Value, *, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Value:
     largest, number = np.finfo(floating(x).dtype).max, x.dtype.type
     high = largest if posinf is None else number(posinf)
     low = -largest if neginf is None else number(neginf)

@@ -125,7 +125,9 @@ def ufunc_method(
     raise GraphBreak(f"there is no op for {owner.__name__}.{name}")
 
 
-def _copy_to(graph: FunctionGraph, dst: Variable, src: Variable, *, where: Any = None) -> Variable:
+def _copy_to(
+    graph: FunctionGraph, dst: Variable, src: Variable, *, where: Variable | None = None
+) -> Variable:
     x = array_of(graph, dst)
     if where is None:
         probe(graph, np.copyto, x, src)

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.typing import DTypeLike
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
-from opgauge.compiler.ir.types import F32, F64, I64, is_complex, is_float, is_inexact
+from opgauge.compiler.ir.types import F32, F64, I64, Shape, is_complex, is_float, is_inexact
 from opgauge.compiler.ops.layout import permuted
 from opgauge.compiler.ops.reduction import squared_size
 from opgauge.compiler.tracer.state.breaks import GraphBreak
@@ -48,8 +49,8 @@ def _per(total: Value, count: Value) -> Value:
 def _total(
     op: str,
     a: Value,
-    axis: Any = None,
-    dtype: Any = None,
+    axis: int | Shape | None = None,
+    dtype: DTypeLike | None = None,
     *,
     keepdims: bool = False,
     where: Value | None = None,
@@ -63,7 +64,11 @@ def _total(
 
 
 def in_memory_order(
-    formula: Callable[..., Value], sample: Any, a: Value, axis: Any = None, **options: Any
+    formula: Callable[..., Value],
+    sample: Any,
+    a: Value,
+    axis: int | Shape | None = None,
+    **options: Any,
 ) -> Value:
     """NumPy multiplies in the order of `sample`'s memory, which decides whether that overflows."""
     axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, max(a.ndim, 1))
@@ -74,17 +79,17 @@ def in_memory_order(
     return formula(permuted(a, order), axis, **options)
 
 
-def _reduce(op: str, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
+def _reduce(op: str, a: Value, axis: int | Shape | None = None, *, keepdims: bool = False) -> Value:
     return ops.get_op(op)(a, axis, keepdims)
 
 
 def _extreme(
     op: str,
     a: Value,
-    axis: Any = None,
+    axis: int | Shape | None = None,
     *,
     keepdims: bool = False,
-    initial: Any = None,
+    initial: float | None = None,
     where: Value | None = None,
 ) -> Value:
     if initial is None:  # NumPy itself refuses a mask then
@@ -94,7 +99,13 @@ def _extreme(
 
 
 def _spread(
-    op: str, a: Value, axis: Any = None, dtype: Any = None, *, ddof: int = 0, keepdims: bool = False
+    op: str,
+    a: Value,
+    axis: int | Shape | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    ddof: int = 0,
+    keepdims: bool = False,
 ) -> Value:
     result = ops.get_op(op)(converted(a, dtype), axis, keepdims, ddof)
     if a.size // result.size <= ddof:
@@ -103,18 +114,27 @@ def _spread(
 
 
 def _nan_total(
-    op: str, a: Value, axis: Any = None, dtype: Any = None, *, keepdims: bool = False
+    op: str,
+    a: Value,
+    axis: int | Shape | None = None,
+    dtype: DTypeLike | None = None,
+    *,
+    keepdims: bool = False,
 ) -> Value:
     return _total(op, floating(a), axis, dtype, keepdims=keepdims, where=~ops.isnan(a))
 
 
-def _nan_extreme(op: str, a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
+def _nan_extreme(
+    op: str, a: Value, axis: int | Shape | None = None, *, keepdims: bool = False
+) -> Value:
     missing, worst = ops.isnan(floating(a)), math.inf if op == "min" else -math.inf
     found = _reduce(op, ops.where(missing, worst, a), axis, keepdims=keepdims)
     return ops.where(ops.all(missing, axis, keepdims), math.nan, found)
 
 
-def _nan_var(a: Value, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Value:
+def _nan_var(
+    a: Value, axis: int | Shape | None = None, *, ddof: int = 0, keepdims: bool = False
+) -> Value:
     known = ~ops.isnan(a)
     gaps = _masked(a - _nan_total("mean", a, axis, keepdims=True), known, 0)
     freedom = ops.sum(known, axis, keepdims) - ddof
@@ -151,14 +171,14 @@ def _norm(x: Value, ord: Any = None, axis: Any = None, keepdims: bool = False) -
     return ops.power(total, np.reciprocal(ord, dtype=total.dtype))
 
 
-def _log_softmax(x: Value, axis: Any = None) -> Value:
+def _log_softmax(x: Value, axis: int | Shape | None = None) -> Value:
     """Unlike the op, SciPy does not shift by an infinite maximum."""
     top = ops.max(floating(x), axis, True)
     shifted = x - ops.where(ops.isfinite(top), top, 0)
     return shifted - ops.log(ops.sum(ops.exp(shifted), axis, True))
 
 
-def _logsumexp(a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
+def _logsumexp(a: Value, axis: int | Shape | None = None, *, keepdims: bool = False) -> Value:
     """One of the largest terms is left out of the sum, so that `log1p` keeps a small rest."""
     top = ops.max(floating(a), axis, True)
     is_top = ops.equal(a, top)

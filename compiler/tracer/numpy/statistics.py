@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Value
-from opgauge.compiler.ir.types import F64, I32, I64, is_float, is_integer
+from opgauge.compiler.ir.types import F64, I32, I64, Shape, is_float, is_integer
 from opgauge.compiler.ops.gather import take_clamped
 from opgauge.compiler.ops.layout import as_shaped, permuted
 from opgauge.compiler.ops.reduction import reduced_shape
@@ -26,7 +26,7 @@ MAX_TABLE = 128
 _TEN = literal(10)
 
 
-def _median(a: Value, axis: Any = None, *, keepdims: bool = False) -> Value:
+def _median(a: Value, axis: int | Shape | None = None, *, keepdims: bool = False) -> Value:
     """NumPy's sort uses vectors, and so is quicker than the selection in its own median."""
     axes = tuple(range(a.ndim)) if axis is None else normalize_axis_tuple(axis, a.ndim)
     kept = reduced_shape(a.shape, axes, False)

@@ -56,14 +56,18 @@ def _broadcast_to(graph: FunctionGraph, array: Variable, shape: Variable) -> Var
     return memory.view(array_of(graph, array), "broadcast_to", as_shape(fixed(graph, shape)))
 
 
-def _reshaping(function: Any, graph: FunctionGraph, a: Variable, *args: Any, **kwargs: Any) -> Any:
+def _reshaping(
+    function: Any, graph: FunctionGraph, a: Variable, *args: Variable, **kwargs: Variable
+) -> Any:
     """A function that only adds or drops axes of size 1."""
     x = array_of(graph, a)
     ghost = fixed_call(graph, partial(function, x.ghost), args, kwargs)
     return x if ghost is x.ghost and not x.is_scalar else memory.view(x, "reshape", ghost.shape)
 
 
-def _permuting(function: Any, graph: FunctionGraph, a: Variable, *args: Any, **kwargs: Any) -> Any:
+def _permuting(
+    function: Any, graph: FunctionGraph, a: Variable, *args: Variable, **kwargs: Variable
+) -> Any:
     """NumPy finds the permutation, on an array whose sizes number its axes."""
     x = array_of(graph, a)
     numbered = np.empty(range(x.ghost.ndim))
