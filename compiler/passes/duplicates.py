@@ -47,7 +47,8 @@ def _merge_duplicates(graph: Graph, may_merge: Callable[[Node], bool]) -> Graph:
 
 def _key(node: Node) -> Hashable:
     operands = tuple([x if isinstance(x, Value) else exact_key(x) for x in node.inputs])
-    commutes = OPS[node.op].commutative and len(operands) == 2
+    # A complex product rounds only one of each part's two terms, so its order shows in the bits.
+    commutes = OPS[node.op].commutative and len(operands) == 2 and node.output.dtype.kind != "c"
     attrs = exact_key(node.attrs) if node.attrs else ()
     return node.op, frozenset(operands) if commutes else operands, attrs
 

@@ -138,11 +138,8 @@ class OnParts(_Wrapper):
 
     def undefined(self, *parts: Array, **call: Any) -> Any:
         op, operands = OPS[call["op"]], _grouped(parts, call["counts"])
-        if op.elementwise and _is_bilinear(op):  # a fused multiply-add may skip this overflow
-            a, b = (
-                np.fmax(*(np.nan_to_num(abs(x), posinf=0) for x in operands[i])) for i in (0, -1)
-            )
-            return np.isinf(a * b)
+        if op.elementwise and _is_bilinear(op):
+            return _leaves_range(operands[0], operands[-1], self.results(parts, **call)[0])
         if op.costly or op.numerics == "product":  # each order of steps turns other parts to NaN
             return ~np.isfinite(self.results(parts, **call)[0])
         return op.undefined(*map(_whole, operands), **call["attrs"])
@@ -153,6 +150,16 @@ _ONE_PART, _ON_PARTS = OnePart(), OnParts()
 
 def _is_bilinear(op: Op) -> bool:
     return op.numerics == "product" if op.elementwise else op.numerics == "sum" and op.costly
+
+
+def _leaves_range(x: Sequence[Array], y: Sequence[Array], product: Array) -> Array:
+    """Where a term overflows, or vanishes from a zero. A fused multiply-add may skip either."""
+    found, has_zero = np.zeros(product.shape, bool), (product.real == 0) | (product.imag == 0)
+    for a in x:
+        for b in y:
+            found |= np.isinf(a * b) & np.isfinite(a) & np.isfinite(b)
+            found |= (a * b == 0) & (a != 0) & (b != 0) & has_zero
+    return found
 
 
 def _dtype(parts: Parts) -> DType:

@@ -9,6 +9,7 @@ import pytest
 
 from opgauge import NetBuilder, Value, check_op, ops
 from opgauge.compiler.ir import Array
+from opgauge.harness.oracle import Expectation
 from opgauge.suites.ops import test_elementwise as elementwise
 from opgauge.suites.ops import test_indexing, test_layout, test_linalg, test_reductions
 from opgauge.suites.ops.table import (
@@ -91,6 +92,17 @@ class TestComplex(OpTable):
         builder, data = NetBuilder(), edge_values(dtype)
         z = builder.create_input(dtype, data.shape)
         check_op(builder.build([z**n for n in (0, 1, 2, 3, 6, -1, -3, 2.5, 1j)]), [data])
+
+    @pytest.mark.opgauge(once=True)
+    @pytest.mark.parametrize("dtype", COMPLEX)
+    def test_a_product_need_not_fuse_its_steps(self, dtype: str) -> None:
+        builder, data = NetBuilder(), edge_values(dtype)
+        x, y = data[:, None], data
+        graph = builder.build(ops.multiply(*(builder.create_input(dtype, z.shape) for z in (x, y))))
+        with np.errstate(all="ignore"):
+            real, imag = x.real * y.real - x.imag * y.imag, x.real * y.imag + x.imag * y.real
+        verdict = Expectation(graph, [x, y]).judge(joined(real, imag, dtype))
+        assert verdict.ok, verdict.message
 
     @pytest.mark.opgauge(sample="complex programs")
     @pytest.mark.parametrize("name", PROGRAMS)
