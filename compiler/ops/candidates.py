@@ -85,6 +85,7 @@ def number(dice: Dice, old: Any, shapes: Shapes = ()) -> float:
         lambda: sign * dice.pick((0.5, 1.5, 2.5, 0.25, 0.1, 1 / 3, base + 0.5)),
         lambda: dice.deal((other, -other, other + 1, other - 1, 1 / (other or 1))),
         lambda: dice.deal((base + 1, base - 1, 2 * base, base / 2)),
+        lambda: dice.known_integer(2**64) or dice.randint(2, 9),
         lambda: sign * (2 ** dice.pick(WIDTHS) + dice.randint(-1, 1)),
         lambda: sign * float(f"{10 ** dice.uniform(-12, 6):.1g}"),
         lambda: (

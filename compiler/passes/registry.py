@@ -227,8 +227,9 @@ def _without_stale_attrs(item: Pass, graph: Graph, result: Graph, check: bool) -
 
 def _check_interface(item: Pass, graph: Graph, result: Graph) -> None:
     for part in ("inputs", "outputs"):
-        before, after = (", ".join(str(v.type) for v in getattr(g, part)) for g in (graph, result))
-        if before != after:
+        old, new = ([value.type for value in getattr(g, part)] for g in (graph, result))
+        if old != new:
+            before, after = (", ".join(map(str, types)) for types in (old, new))
             raise TypeChange(f"pass {item.name} changed the {part} from ({before}) to ({after})")
 
 

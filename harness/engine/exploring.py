@@ -30,7 +30,9 @@ BUDGET = 200
 # Of every ten neighbours that the budget allows, one may be compiled.
 COMPILED_SHARE = 10
 # What each neighbour adds to the oracle's allowance, in the units of `load`.
-CREDIT = 6000
+CREDIT = 4000
+# The share of results that look like rounding which get a bound, while the allowance lasts.
+NEAR_SHARE = 0.05
 # How many failures are cut down to the edits that they need, for each 200 of the budget.
 MAX_UNTANGLED = 10
 # The share of neighbours that also run at the other sizes that the author left open.
@@ -188,7 +190,7 @@ class Explorer:
     ) -> bool:
         """A bound costs far more than a run, so results that look like rounding come last."""
         if all(map(_is_near, expected, actual)):
-            worth = self.credit > 10 * CREDIT
+            worth = self.credit > 10 * CREDIT and self.rng.random() < NEAR_SHARE
         else:
             worth = self.credit > 0 or not data
         self.credit -= load(run.before) * worth

@@ -48,6 +48,7 @@ class Place(NamedTuple):
     key: Hashable
     draw: Callable[[Draft, Dice], Edit | None]
     adds_ops: bool = False
+    holds_value: bool = False  # a number, an attribute or a type, where one draw in many matters
 
 
 Proposer: TypeAlias = Callable[[Draft], Iterable[Place]]
@@ -55,9 +56,12 @@ Proposer: TypeAlias = Callable[[Draft], Iterable[Place]]
 
 def edited(draft: Draft, edit: Edit) -> Draft | None:
     """The draft after an edit and its repairs, if that is a valid program."""
-    changed = edit.apply(draft)
-    attempt = repaired(changed) if changed and changed.outputs else None
-    return attempt.settled() if attempt else None
+    if (key := (draft, edit)) not in draft.built:
+        changed = edit.apply(draft)
+        attempt = repaired(changed) if changed and changed.outputs else None
+        draft.built[key] = attempt.settled() if attempt else None
+    found: Draft | None = draft.built[key]
+    return found
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from types import CodeType, FrameType
 from typing import Any, NamedTuple, TypeVar
 
 import opgauge.errors
+from opgauge.compiler.ops import OPS
 
 T = TypeVar("T")
 Constant = int | float | str
@@ -27,7 +28,10 @@ _INSTALLED = (_OURS, "<frozen", "<string>", sysconfig.get_path("stdlib") + os.se
 
 
 class Function(NamedTuple):
-    """One of the pass's functions. `line` is that of its first decorator, if it has one."""
+    """One of the pass's functions. `line` is that of its first decorator, if it has one.
+
+    The names that it uses are among the constants, each after a dot.
+    """
 
     file: str
     line: int
@@ -37,7 +41,9 @@ class Function(NamedTuple):
     @classmethod
     def of(cls, code: CodeType, scope: Mapping[str, Any]) -> "Function":
         names = (*code.co_names, *code.co_freevars)
-        found = [*code.co_consts, *code.co_names, *(scope.get(name) for name in names)]
+        # Our table of all ops says nothing of which ones the pass means.
+        found = [*code.co_consts, *(x for x in map(scope.get, names) if x is not OPS)]
+        found += [f".{name}" for name in code.co_names]
         lines = {line for _, _, line in code.co_lines() if line} - {code.co_firstlineno}
         constants = tuple(dict.fromkeys(_constants(found)))
         return cls(code.co_filename, code.co_firstlineno, frozenset(lines), constants)
@@ -61,14 +67,14 @@ class Feedback:
     functions: dict[tuple[str, int], Function] = field(default_factory=dict)
     is_complete: bool = False  # whether what was added has run every line
 
-    def add(self, other: "Feedback") -> bool:
-        """Whether `other` took a branch that is new here."""
+    def add(self, other: "Feedback") -> int:
+        """Returns how many of the branches that `other` took are new here."""
         known = len(self.branches)
         self.branches |= other.branches
         self.functions.update(other.functions)
-        if is_new := len(self.branches) > known:
+        if new := len(self.branches) - known:
             self.is_complete = not self.unreached()
-        return is_new
+        return new
 
     def unreached(self) -> list[str]:
         """The lines that never ran, of the functions that are known, as `file:line: source`."""

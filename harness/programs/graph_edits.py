@@ -47,18 +47,17 @@ class Vocabulary:
                 self.spellings.setdefault(word.lower(), []).append(op)
 
     def notice(self, words: Sequence[str]) -> None:
-        stems = (
-            OPS[x].stem if x in OPS else x.rpartition(".")[2] for x in words if x != "constant"
-        )
-        found = (op for stem in stems for op in self.spellings.get(stem.lower(), ()))
-        self.named = list(dict.fromkeys((*self.named, *found)))
+        """Code matches our own ops by strings, so one that it names otherwise is only built."""
+        for word in (x for x in words if x != "constant"):
+            stem = OPS[word].stem if word in OPS else word.rpartition(".")[2]
+            found = self.spellings.get(stem.lower(), ())
+            self.named += [
+                op for op in found if op not in self.named and (word[0] != "." or "." in op.name)
+            ]
 
     def any_op(self, dice: Dice) -> Op:
         pools = self.named, self.unary, self.binary, self.several, self.structural, self.ops
         return dice.pick(dice.deal(pools) or self.ops)
-
-    def named_op(self, dice: Dice) -> Op:
-        return dice.deal([op for op in self.named if op.operands] or self.ops)
 
     def sibling(self, op: Op, dice: Dice) -> Op:
         family = [x for x in self.ops if x.family == op.family] if op.family else []
@@ -196,7 +195,7 @@ def operands(words: Vocabulary, draft: Draft) -> Iterator[Place]:
         if len(data) > 1:
             yield Place((step.name, "order"), partial(_swap, step.name))
         if step.definition.variadic or step.definition.optional_operands:
-            yield Place((step.name, "count"), partial(_count, step.name))
+            yield Place((step.name, "count"), partial(_count, step.name), holds_value=True)
     for name in draft.leaves:
         yield Place((name, "source"), partial(_source, words, name))
 
@@ -290,12 +289,19 @@ def _source(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | No
 
 def uses(words: Vocabulary, draft: Draft) -> Iterator[Place]:
     yield Place("twice", _twice, adds_ops=True)
-    for name in (*draft.leaves, *(x for step in draft.work for x in step.results)):
-        yield Place((name, "uses"), partial(_share, words, name), adds_ops=True)
+    for key, names in _inside_and_edge(draft):
+        yield Place((key, "uses"), partial(_share, words, names), adds_ops=True)
 
 
-def _share(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | None:
-    if name not in draft.types:
+def _inside_and_edge(draft: Draft) -> Iterator[tuple[str | None, Sequence[str]]]:
+    """Each value inside the pattern is a place. Those at its edge matter less, and make one."""
+    inner = [x for step in draft.work for x in step.results if x not in draft.outputs]
+    yield from ((name, [name]) for name in inner)
+    yield None, [*draft.leaves, *draft.outputs]
+
+
+def _share(words: Vocabulary, names: Sequence[str], draft: Draft, dice: Dice) -> Edit | None:
+    if (name := dice.deal(names)) not in draft.types:
         return None
     new, end = _Additions(draft, dice, None), len(draft.outputs)
     way = dice.deal(("output", "reader", "reader", "alone"))
@@ -324,27 +330,27 @@ def _twice(draft: Draft, dice: Dice) -> Edit | None:
 
 def ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
     for step in draft.work:
-        yield Place((step.name, "op"), partial(_replace, words, step.name))
-    inner = [step.name for step in draft.work if step.name not in draft.outputs]
-    for names in (*([name] for name in inner), [*draft.inputs, *draft.outputs]):
-        key = (names[0] if names[0] in inner else None, "after")
-        yield Place(key, partial(_insert, words.any_op, names), adds_ops=True)
+        yield Place((step.name, "op"), partial(_replace, words.sibling, step.name))
+    for key, names in _inside_and_edge(draft):
+        yield Place((key, "after"), partial(_insert, words.any_op, names), adds_ops=True)
 
 
-def named_ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
-    """A pass that names an op may match it anywhere, so each is tried on each value in turn."""
-    for name in (*draft.inputs, *(step.name for step in draft.work)):
-        if name not in draft.outputs:
-            yield Place((name, "named"), partial(_insert, words.named_op, [name]), adds_ops=True)
+def with_op(op: Op, draft: Draft) -> Iterator[Place]:
+    """A pass that names an op may match it anywhere: after each value, or for each like op."""
+    for key, names in _inside_and_edge(draft):
+        yield Place((key, "after", op.name), partial(_insert, lambda _: op, names), adds_ops=True)
+    for step in draft.work:
+        if step.op != op.name and len(step.definition.operands) == len(op.operands):
+            yield Place((step.name, "is", op.name), partial(_replace, lambda *_: op, step.name))
 
 
-def _replace(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | None:
+def _replace(choose: Callable[[Op, Dice], Op], name: str, draft: Draft, dice: Dice) -> Edit | None:
     if (step := draft.producers.get(name)) is None or not step.reads:
         return None
     if dice.chance(0.08):
         source = dice.pick(step.reads)
         return Rewire("ops", f"%{name} is just %{source}", tuple(_moved(draft, name, source)))
-    if (op := words.sibling(step.definition, dice)) is step.definition:
+    if (op := choose(step.definition, dice)) is step.definition:
         return None
     names = tuple(x.name for x in draft.work if x.op == step.op) if dice.chance(0.5) else (name,)
     what = f"every {step.op} is {op.name}" if len(names) > 1 else f"%{name} is {op.name}"

@@ -44,6 +44,11 @@ class Neighbour:
         """An empty result would hide whatever a further edit could show."""
         return all(value.size for value in self.graph.outputs)
 
+    @property
+    def hides_little(self) -> bool:
+        """Whether further edits may go on top. A constant in place of an input tries less data."""
+        return self.is_small and self.is_filled and len(self.draft.inputs) >= len(self.seed.inputs)
+
     def then(self, edit: Edit | None, place: Hashable) -> Neighbour | None:
         draft = edited(self.draft, edit) if edit else None
         if draft is None or edit is None:

@@ -6,12 +6,14 @@ op that no longer fits, or other attributes for it), and it is kept if more of t
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import cache
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from opgauge.compiler.ir import Shape, TensorType
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.harness.programs.draft import Attempt, Draft, Step, types_of
 from opgauge.harness.programs.settings import (
@@ -48,10 +50,15 @@ def repaired(draft: Draft, *, may_equalise: bool = True) -> Attempt | None:
     return _with_indices_in_range(attempt)
 
 
+@cache
+def _takes_indices(op: str) -> bool:
+    return any(role in INDEX_OPERANDS for role in OPS[op].operands)
+
+
 def _with_indices_in_range(attempt: Attempt) -> Attempt:
     """No type rule sees that constant indices point past an axis that has shrunk."""
     draft = attempt.draft
-    for step in (each for each in attempt.draft.work if each.reads):
+    for step in (x for x in draft.work if _takes_indices(x.op) and x.reads):
         for role, name in zip(step.definition.operands, step.operands):
             source = draft.producers.get(str(name)) if role in INDEX_OPERANDS else None
             if source and source.op == "constant" and (old := draft.types.get(step.reads[0])):

@@ -3,9 +3,9 @@
 A fault is a program on which the pass fires and should not. So the search stays among those on
 which it fires, and makes them differ from the author's in several ways at once. Each neighbour is:
 
-- a *base*: the author's program, that program with all its sizes equal, or an earlier neighbour on
-  which the pass fired or took a new branch of its own code;
-- one new edit, most often where edits can stop the pass, since that is where it looks;
+- a *base*: the author's program, or an earlier neighbour on which the pass fired or took a new
+  branch of its own code;
+- one new edit, most often where some edits stop the pass and some do not: there it looks;
 - a few *riders*: edits that have left the pass firing, or new ones where nearly all have.
 """
 
@@ -18,7 +18,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import chain, product, repeat
+from itertools import chain, islice, product, repeat
 
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.values import exact_key
@@ -39,8 +39,9 @@ PATIENCE = 300
 # How often one place is drawn for, until the edit is valid.
 TRIES = 4
 # Edits that pile up soon hide each other, so most neighbours start afresh, and few get many.
-FRESH_STARTS, MAX_BASE_EDITS, MAX_RIDERS = 0.6, 3, 3
+MAX_BASE_EDITS, MAX_RIDERS = 3, 3
 MAX_OPENINGS = 24
+MAX_ASKED, MAX_TURNS = 50, 4
 MAX_CROWD, MAX_CROWD_OPS = 7, 32
 # The share of crowds for a pass that compares ops with each other.
 COMPARING = 0.5
@@ -58,7 +59,7 @@ class _Record:
 
     @property
     def rate(self) -> float:
-        return self.fired / (self.tried + 1)
+        return (self.fired + 0.5) / (self.tried + 1)
 
     @property
     def promise(self) -> float:
@@ -66,7 +67,9 @@ class _Record:
 
         Neither factor falls to 0: an old edit may matter on another base.
         """
-        return (0.15 + (len(self.valid) + 3) / (self.draws + 1)) * (1.4 - self.rate)
+        return (0.15 + (len(self.valid) + 3) / (self.draws + 1)) * (
+            0.4 + 2.4 * self.rate * (1 - self.rate)
+        )
 
     @property
     def crowding(self) -> float:
@@ -109,20 +112,20 @@ class Search:
         proposers: Sequence[Proposer] = (),
     ) -> None:
         self.dice, self.words = dice, graph_edits.Vocabulary(ops or own_ops())
-        self.grounds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
+        self.seeds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
         # Types come first, because what else can be drawn depends on them.
         proposers = [
             *(value_edits.shapes, value_edits.dtypes),
             *(partial(each, self.words) for each in (graph_edits.ops, graph_edits.operands)),
             partial(graph_edits.uses, self.words),
             *(value_edits.attributes, value_edits.constants, *proposers),
-            partial(graph_edits.named_ops, self.words),
         ]
         self.proposers = [(each, 1.0) for each in proposers]
         self.proposers += [(each.places, each.share) for each in VARIATIONS.values()]
-        self.seen: set[Hashable] = {each.identity for each in self.grounds}
+        self.seen: set[Hashable] = {each.identity for each in self.seeds}
         # Whoever tests a pass on one op twice expects it to compare them.
-        self.compares = any(_has_copies(each.draft) for each in self.grounds)
+        self.compares = any(_has_copies(each.draft) for each in self.seeds)
+        self.frontier: list[Neighbour] = []  # those that took a new branch
         self.kept: list[Neighbour] = []
         self.places: dict[Neighbour, list[tuple[Place, float]]] = {}
         self.records: dict[Hashable, _Record] = defaultdict(_Record)
@@ -137,11 +140,11 @@ class Search:
         dice, words = self.dice, [x for x in constants if isinstance(x, str)]
         numbers = [x for x in constants if not isinstance(x, str) and math.isfinite(x)]
         dice.numbers = list(dict.fromkeys((*dice.numbers, *numbers)))
-        dice.words = list(dict.fromkeys((*dice.words, *words)))
+        dice.words = list(dict.fromkeys((*dice.words, *(x.lstrip(".") for x in words))))
         self.words.notice(words)
 
-    def hear(self, feedback: Feedback) -> bool:
-        """Whether the pass took a new branch."""
+    def hear(self, feedback: Feedback) -> int:
+        """Returns how many new branches the pass took."""
         for key, function in feedback.functions.items():
             if key not in self.feedback.functions:
                 self.notice(function.constants)
@@ -152,18 +155,19 @@ class Search:
         for key in self.fresh if promising else self.fresh[:1]:
             self.records[key].tried += 1
             self.records[key].fired += promising
-        is_new = feedback is not None and self.hear(feedback)
+        # Two branches are only the way to a `return` that declines, and the way out.
+        is_new = feedback is not None and self.hear(feedback) > 2 * (not promising)
         if not neighbour.is_small or isinstance(neighbour.edits[-1], Crowd):
             return
-        if promising and neighbour.places[-1] is None:
-            self.grounds.append(neighbour)
-        elif is_new or (promising and len(neighbour.edits) <= MAX_BASE_EDITS):
-            self.kept += [neighbour] * (5 if is_new and promising else 1)
+        if is_new:
+            self.frontier.append(neighbour)
+        elif promising and len(neighbour.edits) <= MAX_BASE_EDITS:
+            self.kept.append(neighbour)
         for edit, key in zip(neighbour.edits, neighbour.places) if promising else ():
             self.records[key].good[edit.description] = edit
 
     def __iter__(self) -> Iterator[Neighbour]:
-        misses, draws = 0, chain(self._openings(), repeat(self._stacked))
+        misses, draws = 0, chain(self._openings(), self._later())
         while misses < PATIENCE:
             found, misses = None, misses + 1
             with surviving(self.mishaps):
@@ -176,18 +180,35 @@ class Search:
 
     def _openings(self) -> Iterator[Callable[[], Neighbour | None]]:
         """However small the budget is, each kind of edit has a turn by itself; then each place."""
-        seeds = list(self.grounds)
+        seeds = self.seeds
         for (propose, _), seed in product(self.proposers, seeds):
             yield partial(self._single, seed, propose)
         for seed in seeds:
-            for edits in chain(value_edits.symmetries(seed.draft), value_edits.empties(seed.draft)):
+            for edit in value_edits.empties(seed.draft):
                 self.fresh = []
-                yield partial(seed.replayed, [(edit, None) for edit in edits])
+                yield partial(seed.then, edit, None)
         untried = [(x, seed) for seed in seeds for x, _ in self._places(seed) if not x.adds_ops]
         for place, seed in self.dice.shuffled(untried)[:MAX_OPENINGS]:
             if not self.records[place.key].draws:
                 self.fresh = [place.key]
                 yield partial(self._edited, seed, place)
+
+    def _later(self) -> Iterator[Callable[[], Neighbour | None]]:
+        for asked in islice(self._asked_for(), MAX_ASKED):
+            yield from (asked, self._stacked, self._stacked)
+        yield from repeat(self._stacked)
+
+    def _asked_for(self) -> Iterator[Callable[[], Neighbour | None]]:
+        """Each op that the pass names has a turn in each place, first those that the seed lacks."""
+        for turn in range(MAX_TURNS):
+            base = self.dice.pick((self.frontier if turn % 2 else None) or self.seeds)
+            has = {step.op for step in base.seed.steps}
+            named = self.dice.shuffled([op for op in self.words.named if op.operands])
+            for op in sorted(named, key=lambda op: op.name in has):
+                for place in graph_edits.with_op(op, base.draft):
+                    self.fresh = [place.key]
+                    if turn == 0 or op.name not in has:
+                        yield partial(self._crowd if turn % 2 else self._edited, base, place)
 
     def _single(self, seed: Neighbour, propose: Proposer) -> Neighbour | None:
         places = self.dice.shuffled(list(propose(seed.draft)))
@@ -197,9 +218,8 @@ class Search:
 
     def _stacked(self) -> Neighbour | None:
         dice = self.dice
-        found = dice.pick(
-            self.kept if self.kept and not dice.chance(FRESH_STARTS) else self.grounds
-        )
+        pools = *[self.seeds] * 3, self.frontier or self.kept, self.kept
+        found = dice.pick(dice.pick(pools) or self.seeds)
         places = self._places(found)
         records = [(self.records[place.key], share, place.adds_ops) for place, share in places]
         (focus,) = dice.choices(range(len(places)), [x.promise * share for x, share, _ in records])
@@ -214,7 +234,7 @@ class Search:
         for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
             if at != focus:
                 changed = self._with_rider(found, places[at][0])
-                found = changed if changed and changed.is_small and changed.is_filled else found
+                found = changed if changed and changed.hides_little else found
             elif changed := (self._crowd if crowds else self._edited)(found, places[at][0]):
                 found = changed
             else:
@@ -250,8 +270,9 @@ class Search:
             edits += [version.edits[-1]] if version and version.is_small else []
             if self.compares and edits and version and version.is_small:
                 edits += filter(None, [graph_edits.near(edits[-1], base.draft, self.dice)])
+            follows = self.compares or self.dice.chance(0.35)
             is_number = bool(edits) and edits[-1].kind == "constants"
-            last = version if is_number and not last and self.dice.chance(0.35) else None
+            last = version if is_number and not last and follows else None
         edits = list({edit.description: edit for edit in edits}.values())
         if len(edits) > 1:
             return base.then(Crowd.of(edits), place.key)
@@ -261,10 +282,16 @@ class Search:
     def _places(self, base: Neighbour) -> list[tuple[Place, float]]:
         """With their shares. A kind with many places gets more in all, and less for each."""
         if base not in self.places:
-            found = [(list(propose(base.draft)), share) for propose, share in self.proposers]
-            self.places[base] = [
-                (place, share / len(places) ** (0.75 if place.adds_ops else 0.5))
-                for places, share in found
-                for place in places
-            ]
+            self.places[base] = []
+            for propose, share in self.proposers:
+                places = list(propose(base.draft))
+                values = sum(place.holds_value for place in places)
+                self.places[base] += [
+                    (
+                        x,
+                        share
+                        * (2 / values**0.5 if x.holds_value else (len(places) - values) ** -0.75),
+                    )
+                    for x in places
+                ]
         return self.places[base]

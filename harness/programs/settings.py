@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -33,6 +34,9 @@ class Setting(NamedTuple):
         return isinstance(self.key, int) and not isinstance(self.step.operands[self.key], str)
 
 
+_SETTINGS: WeakKeyDictionary[Draft, list[Setting]] = WeakKeyDictionary()
+
+
 def operand_shapes(draft: Draft, step: Step) -> list[Shape]:
     """What the op's attributes refer to. An op that reads nothing goes by its result."""
     return [draft.types[x].shape for x in step.reads or [step.name] if x in draft.types]
@@ -40,7 +44,8 @@ def operand_shapes(draft: Draft, step: Step) -> list[Shape]:
 
 def settings(draft: Draft, *kinds: str) -> list[Setting]:
     """The settings of the kinds with those names, or all."""
-    found = [each for step in draft.steps for each in settings_of(draft, step)]
+    if (found := _SETTINGS.get(draft)) is None:
+        found = _SETTINGS[draft] = [x for step in draft.steps for x in settings_of(draft, step)]
     return [each for each in found if each.kind.name in kinds] if kinds else found
 
 

@@ -38,22 +38,22 @@ _KINDS = {"number": "constants", "array": "constants", "dtype": "dtypes"}
 def attributes(draft: Draft) -> Iterator[Place]:
     for step in draft.steps:
         own = [x for x in settings_of(draft, step) if x.kind.name not in _KINDS]
-        yield from map(_place, own)
+        yield from _places(draft, own)
         if len(own) > 1:
-            yield Place((step.name, "together"), partial(_together, step.name))
+            yield Place((step.name, "together"), partial(_together, step.name), holds_value=True)
 
 
 def constants(draft: Draft) -> Iterator[Place]:
-    yield from map(_place, settings(draft, "number", "array"))
+    yield from _places(draft, settings(draft, "number", "array"))
     if len(settings(draft, "array")) > 1:
         yield Place("arrays", _all_arrays)
     if len(settings(draft, "number")) > 1:
-        yield Place("numbers", _all_numbers)
+        yield Place("numbers", _all_numbers, holds_value=True)
 
 
 def dtypes(draft: Draft) -> Iterator[Place]:
-    yield Place("dtypes", _every_dtype)
-    yield from (_place(x) for x in settings(draft, "dtype") if x.step.operands)
+    yield Place("dtypes", _every_dtype, holds_value=True)
+    yield from _places(draft, [x for x in settings(draft, "dtype") if x.step.operands])
     for name in draft.leaves if len(draft.leaves) > 1 else ():
         yield Place((name, "dtype"), partial(_one_dtype, name))
     for each in settings(draft, "number"):
@@ -64,25 +64,36 @@ def dtypes(draft: Draft) -> Iterator[Place]:
 def shapes(draft: Draft) -> Iterator[Place]:
     yield from (Place("size", _one_size), Place("sizes", _all_sizes), Place("rank", _rank))
     yield Place("known size", _known_size)
-    yield from (Place((name, "shape"), partial(_one_shape, name)) for name in draft.leaves)
+    for name in draft.leaves:
+        yield Place((name, "shape"), partial(_one_shape, name), holds_value=True)
 
 
-def _place(setting: Setting) -> Place:
-    name, key = setting.step.name, setting.key
-    return Place((name, key), partial(_redraw, name, key))
-
-
-def _redraw(name: str, key: str | int, draft: Draft, dice: Dice) -> Edit | None:
+def _places(draft: Draft, chosen: Sequence[Setting]) -> Iterator[Place]:
     """A pass may compare two settings, so equal ones change alone and together."""
+    for each in chosen:
+        name, key = each.step.name, each.key
+        yield Place((name, key), partial(_redraw, name, key, False), holds_value=True)
+        first, *others = _equals(draft, each)
+        if others and (first.step.name, first.key) == (name, key):
+            yield Place((name, key, "equal"), partial(_redraw, name, key, True), holds_value=True)
+
+
+def _equals(draft: Draft, setting: Setting) -> list[Setting]:
+    """Those with its value. A flag or a default goes only with those of the same name."""
+    is_common, value = setting.value is None or setting.kind.choices, exact_key(setting.value)
+    alike = (x for x in settings(draft, setting.kind.name) if x.key == setting.key or not is_common)
+    return [x for x in alike if exact_key(x.value) == value]
+
+
+def _redraw(name: str, key: str | int, together: bool, draft: Draft, dice: Dice) -> Edit | None:
     if (setting := setting_at(draft, name, key)) is None:
         return None
-    value, group = _candidate(setting, draft, dice), [setting]
-    if (old := exact_key(setting.value)) == exact_key(value):
+    value = _candidate(setting, draft, dice)
+    if exact_key(setting.value) == exact_key(value):
         return None
-    if dice.chance(0.4):
-        alike = [x for x in settings(draft, setting.kind.name) if exact_key(x.value) == old]
-        is_common = setting.value is None or setting.kind.choices or dice.chance(0.5)
-        group = [x for x in alike if x.key == key] if is_common else alike
+    group = _equals(draft, setting) if together else [setting]
+    if len(group) > 2 and dice.chance(0.5):
+        group = [x for x in group if x.key == key]
     what = f"{setting} {'and its equal copies are' if len(group) > 1 else 'is'} {show(value)}"
     values = tuple((x.step.name, x.key, value) for x in group)
     return Redraw(_KINDS.get(setting.kind.name, "attributes"), what, values)
@@ -263,25 +274,9 @@ def _all_sizes(draft: Draft, dice: Dice) -> Edit:
     return Retype("shapes", what, sizes=tuple(sizes.items()))
 
 
-def symmetries(draft: Draft) -> Iterator[tuple[Edit, ...]]:
-    """Where all sizes are equal, a wrong axis or order raises no error, and changes only values.
-
-    So far more edits are valid there, and the search starts from these as from the program itself.
-    """
-    square = Retype(
-        "shapes", "all sizes are 3", sizes=tuple((n, 3) for n in all_sizes(draft) if n > 1)
-    )
-    yield (square,)
-    rank = max((len(draft.types[name].shape) for name in draft.leaves), default=0)
-    twos = Retype("shapes", "all sizes are 2", sizes=tuple((n, 2) for n in all_sizes(draft)))
-    top = [name for name in draft.leaves if len(draft.types[name].shape) == rank]
-    if cubes := _with_shapes(dict.fromkeys(top, (2,) * (rank + 1))):
-        yield twos, cubes
-
-
-def empties(draft: Draft) -> Iterator[tuple[Edit, ...]]:
+def empties(draft: Draft) -> Iterator[Edit]:
     """Draws seldom keep a size of 0, since it hides other faults. So it has turns of its own."""
-    return ((_resize(size, 0),) for size in all_sizes(draft)[:3])
+    return (_resize(size, 0) for size in all_sizes(draft)[:3])
 
 
 def _with_shapes(shapes: dict[str, Shape]) -> Edit | None:

@@ -123,7 +123,7 @@ STYLES: dict[str, Style] = {
 }
 _ALWAYS, _NOT_FINITE = ("ordinary", "tied", "extreme"), ("infinite", "NaN")
 # The lengths that are drawn. The last is a prime, so that rows differ where it is repeated.
-DRAWN_SIZES = (12, 96, 10_007)
+DRAWN_SIZES = (12, 96, 1009)
 DRAWS = 7  # of each style, which neighbours take in turn
 
 
