@@ -58,6 +58,8 @@ BATCHES = [
     "fresh-1",
     "fresh-2",
     "fresh-3",
+    "fresh-4",
+    "fresh-5",
 ]
 
 REWRITES: list[Rewrite] = sorted(

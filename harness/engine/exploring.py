@@ -189,7 +189,7 @@ class Explorer:
         self, run: PassRun, data: str, expected: Sequence[Array], actual: Sequence[Array]
     ) -> bool:
         """A bound costs far more than a run, so results that look like rounding come last."""
-        if all(map(_is_near, expected, actual)):
+        if not run.tolerance.is_explicit and all(map(_is_near, expected, actual)):
             worth = self.credit > 10 * CREDIT and self.rng.random() < NEAR_SHARE
         else:
             worth = self.credit > 0 or not data

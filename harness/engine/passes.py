@@ -221,6 +221,11 @@ class Passes(Subject):
         except AssertionError as error:
             return Judgement(Fault(subject.MISBEHAVES, str(error)))
         except Exception as error:
+            freedoms = run.tolerance.freedoms
+            if isinstance(error, DATA_ERRORS) and Expectation(run.before, feeds).may_raise(
+                freedoms
+            ):
+                raise RefusedData("rounding decides whether there is a result") from None
             return Judgement(Fault(subject.DOES_NOT_RUN, f"{type(error).__name__}: {error}"))
         old, new = ([TensorType(x.dtype, x.shape) for x in side] for side in (expected, actual))
         if old != new:

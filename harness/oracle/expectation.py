@@ -130,7 +130,7 @@ class Expectation:
         return bool(filled) and all(is_float(x.dtype) and np.isnan(x).all() for x in filled)
 
     def may_raise(self, freedoms: Iterable[str] = ()) -> bool:
-        """Whether an IndexError would be right too, as an index comes from what is not compared."""
+        """Whether refusing the data would be right too, as rounding decides that."""
         propagation = Propagation(frozenset(freedoms), precision=self.precision)
         propagation.run(*self._run)
         return propagation.may_raise

@@ -87,6 +87,8 @@ class Propagation:
             stepped = op.numerics in ("step", "remainder", "bits") or not is_float(natives[0].dtype)
             self.jumps += stepped and not found[0].certain
             results = [self._inherit(node, values, result) for result in found]
+        # A matrix within rounding of one that the op refuses has no bound.
+        self.may_raise |= op.library == "LAPACK" and any(np.isinf(x.spread).any() for x in results)
         operands = (known[x].native if isinstance(x, Value) else x for x in node.inputs)
         mask = op.undefined(*operands, **node.attrs)
         return results if mask is None else [result.freed(mask) for result in results]

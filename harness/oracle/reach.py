@@ -50,6 +50,9 @@ def with_reach(
         total = sum(map(reach_of, operands))
     elif op.elementwise or not operands:
         return result
+    elif op.numerics == "product" and widest(operands[0].reach):  # its factors have factors
+        factors = np.broadcast_to(reach_of(operands[0]), operands[0].native.shape)
+        total = np.asarray(op.reference(factors, **node.attrs))
     elif op.numerics != "sum":
         return result.but(reach=max(widest(x.reach) for x in operands))
     elif len(operands) == 1:

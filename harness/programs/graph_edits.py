@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -305,6 +306,9 @@ def _share(words: Vocabulary, names: Sequence[str], draft: Draft, dice: Dice) ->
         return None
     new, end = _Additions(draft, dice, None), len(draft.outputs)
     way = dice.deal(("output", "reader", "reader", "alone"))
+    if way == "alone" and name in draft.outputs and end > 2:
+        at = draft.outputs.index(name)
+        return new.edit("uses", f"%{name} is not returned", Splice(None, at, at + 1, ()))
     if way == "output":
         what = "is returned twice" if name in draft.outputs else "is also an output"
         at = dice.pick((0, end))
@@ -331,8 +335,12 @@ def _twice(draft: Draft, dice: Dice) -> Edit | None:
 def ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
     for step in draft.work:
         yield Place((step.name, "op"), partial(_replace, words.sibling, step.name))
+        yield Place((step.name, "gone"), partial(_remove, step.name))
     for key, names in _inside_and_edge(draft):
         yield Place((key, "after"), partial(_insert, words.any_op, names), adds_ops=True)
+        if shared := [name for name in names if draft.uses[name] > 1]:
+            parts = partial(_insert, lambda dice: dice.deal(words.several or words.ops), shared)
+            yield Place((key, "parts"), parts, adds_ops=True)
 
 
 def with_op(op: Op, draft: Draft) -> Iterator[Place]:
@@ -344,12 +352,17 @@ def with_op(op: Op, draft: Draft) -> Iterator[Place]:
             yield Place((step.name, "is", op.name), partial(_replace, lambda *_: op, step.name))
 
 
+def _remove(name: str, draft: Draft, dice: Dice) -> Edit | None:
+    if (step := draft.producers.get(name)) is None or not step.reads:
+        return None
+    alike = [x for x in step.reads if draft.types[x] == draft.types[name]]
+    source = dice.deal(alike or step.reads)
+    return Rewire("ops", f"%{name} is just %{source}", tuple(_moved(draft, name, source)))
+
+
 def _replace(choose: Callable[[Op, Dice], Op], name: str, draft: Draft, dice: Dice) -> Edit | None:
     if (step := draft.producers.get(name)) is None or not step.reads:
         return None
-    if dice.chance(0.08):
-        source = dice.pick(step.reads)
-        return Rewire("ops", f"%{name} is just %{source}", tuple(_moved(draft, name, source)))
     if (op := choose(step.definition, dice)) is step.definition:
         return None
     names = tuple(x.name for x in draft.work if x.op == step.op) if dice.chance(0.5) else (name,)
@@ -369,6 +382,9 @@ def _insert(
     if (source := new.op(choose(dice), name, draft.types[name])) is None:
         return None
     splices = _moved(draft, name, source)
+    if len(splices) > 1 and len(results := new.steps[-1].results) > 1 and dice.chance(0.6):
+        spread = (x._replace(sources=(y,)) for x, y in zip(splices, cycle(results)))
+        return new.edit("ops", f"the results of {new.say(source)} stand for %{name}", *spread)
     if len(splices) > 1 and dice.chance(0.4):
         splices = [dice.pick(splices)]
     reader = splices[0].reader if len(splices) < draft.uses[name] else ""

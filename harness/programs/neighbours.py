@@ -22,6 +22,7 @@ class Neighbour:
     seed: Draft
     edits: tuple[Edit, ...] = ()
     places: tuple[Hashable, ...] = ()
+    parent: Neighbour | None = None
 
     @property
     def graph(self) -> Graph:
@@ -53,7 +54,7 @@ class Neighbour:
         draft = edited(self.draft, edit) if edit else None
         if draft is None or edit is None:
             return None
-        found = Neighbour(draft, self.seed, (*self.edits, edit), (*self.places, place))
+        found = Neighbour(draft, self.seed, (*self.edits, edit), (*self.places, place), self)
         return found if found.identity != self.identity else None
 
     def simpler(self) -> Iterator[Neighbour]:

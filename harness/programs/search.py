@@ -40,7 +40,10 @@ PATIENCE = 300
 TRIES = 4
 # Edits that pile up soon hide each other, so most neighbours start afresh, and few get many.
 MAX_BASE_EDITS, MAX_RIDERS = 3, 3
+# How many times likelier a place is if the edit that reached a new branch made it.
+NEW_PLACE = 8
 MAX_OPENINGS = 24
+# For the ops that the pass names: neighbours in all, and turns in each place.
 MAX_ASKED, MAX_TURNS = 50, 4
 MAX_CROWD, MAX_CROWD_OPS = 7, 32
 # The share of crowds for a pass that compares ops with each other.
@@ -63,7 +66,7 @@ class _Record:
 
     @property
     def promise(self) -> float:
-        """High where draws still give new edits, as a flag's soon do not, and the pass is choosy.
+        """High where draws still give new edits, and only some of them leave the pass firing.
 
         Neither factor falls to 0: an old edit may matter on another base.
         """
@@ -222,7 +225,11 @@ class Search:
         found = dice.pick(dice.pick(pools) or self.seeds)
         places = self._places(found)
         records = [(self.records[place.key], share, place.adds_ops) for place, share in places]
-        (focus,) = dice.choices(range(len(places)), [x.promise * share for x, share, _ in records])
+        weights = [x.promise * share for x, share, _ in records]
+        if found in self.frontier:  # the branch is about what the last edit brought
+            old = {place.key for place, _ in self._places(found.parent or found)}
+            weights = [w * (1 if x.key in old else NEW_PLACE) for w, (x, _) in zip(weights, places)]
+        (focus,) = dice.choices(range(len(places)), weights)
         # More ops would make every later step slower, so an edit that adds any is no rider.
         safe = [math.sqrt(len(x.good)) * share * (not adds) for x, share, adds in records]
         count = dice.randint(0, MAX_RIDERS) if any(safe) else 0
@@ -280,7 +287,10 @@ class Search:
         return base.then(next(iter(edits), None), place.key)
 
     def _places(self, base: Neighbour) -> list[tuple[Place, float]]:
-        """With their shares. A kind with many places gets more in all, and less for each."""
+        """With their shares. A kind with many places gets more in all, and less for each.
+
+        On the corpus, a draw of a value finds several times as many faults as one of structure.
+        """
         if base not in self.places:
             self.places[base] = []
             for propose, share in self.proposers:

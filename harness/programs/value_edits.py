@@ -317,4 +317,11 @@ def _one_shape(name: str, draft: Draft, dice: Dice) -> Edit | None:
         # The same elements, along other axes.
         lambda: dice.deal((other, (*own, 1), (*own, 1, 1), dice.shuffled((1, *own)))),
     )
-    return _with_shapes({name: shape}) if shape != own else None
+    if shape == own:
+        return None
+    setting = setting_at(draft, name, "value")
+    if setting and setting.value.size == 1 and math.prod(shape) < 100 and dice.chance(0.5):
+        # Repeating its one element would hide along which axis the constant is read.
+        kind = TensorType(setting.value.dtype, shape)
+        return _several("shapes", [(setting, styled(dice, kind, "all positive"))])
+    return _with_shapes({name: shape})

@@ -211,6 +211,7 @@ class Data:
             refitted(self.given.get(graph.names[value], np.ones(1)), value.type)
             for value in graph.inputs
         ]
+        yield [new if new.dtype.kind not in "iu" else np.asarray(new % 3) for new in feeds]
         yield [new if is_float(new.dtype) else old for new, old in zip(feeds, own)]
         yield [new if is_float(new.dtype) else np.zeros_like(new) for new in feeds]
         yield own

@@ -1,9 +1,40 @@
 """Model-written rewrites, each restated from the public bug report that its docstring names.
 
-Reports were taken as a search gave them. Left out were 58 that the IR cannot express, such as
-faults of aliasing, unknown sizes or control flow, and 20 whose fault the corpus already had.
+Reports were taken as a search gave them. Left out were 143 that the IR cannot express, such as
+faults of aliasing, unknown sizes or control flow, 93 whose fault the corpus already had, and 64
+that did not say what was wrong.
 """
 
-from . import attention, convolutions, floats, integers, layout, norms, products, quantised, shapes
+from . import (
+    attention,
+    axes,
+    convolutions,
+    floats,
+    integers,
+    layers,
+    layout,
+    matrices,
+    norms,
+    products,
+    quantised,
+    scalars,
+    shapes,
+    slices,
+)
 
-TOPICS = [attention, convolutions, floats, integers, layout, norms, products, quantised, shapes]
+TOPICS = [
+    attention,
+    axes,
+    convolutions,
+    floats,
+    integers,
+    layers,
+    layout,
+    matrices,
+    norms,
+    products,
+    quantised,
+    scalars,
+    shapes,
+    slices,
+]
