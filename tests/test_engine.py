@@ -112,7 +112,7 @@ def test_a_pass_that_does_nothing_never_changes_a_verdict(seed):
 
         idle = [lambda g: g, onnx_pass(lambda m: m), TEXT.make_pass(lambda text: text)]
         base, before, after = (choice.sample(idle, choice.randint(least, 1)) for least in (0, 0, 1))
-        options = {"base_passes": base, "allow": ["signed_zeros"], "neighbours": 60, **QUICK}
+        options = {"base_passes": base, "allow": ["signed_zeros"], "neighbours": 120, **QUICK}
         found = survey(graph, test_passes=[*before, tested, *after], seed=seed, **options)
         assert found.fired and bool(found.faults) == is_faulty, (tested, base, before, after)
 

@@ -108,10 +108,12 @@ def _step(f: Scalar, values: Sequence[Estimate], native: Array, rounds: bool) ->
         radius = np.where(wraps, np.fmax(radius, 2 * period), radius)
     if f.numerics == "bits":  # they have no order
         radius = np.where(radius > 0, np.inf, 0.0)
+    # What may lie on either side of zero may round to either zero.
+    unsigned = is_float(native.dtype) and bool(np.any(np.abs(values[0].centre) < values[0].spread))
     if narrowing:
-        return Estimate(native, None, or_none(radius), values[0].exact)
+        return Estimate(native, None, or_none(radius), values[0].exact, unsigned_zero=unsigned)
     sharp = bool(radius.any()) and not any(np.mean(x.swamped()) > 0.5 for x in values)
-    return Estimate(native, None, or_none(radius), radius == 0, open=sharp)
+    return Estimate(native, None, or_none(radius), radius == 0, unsigned_zero=unsigned, open=sharp)
 
 
 def _selection(f: Scalar, values: Sequence[Estimate], native: Array) -> Estimate:
