@@ -273,3 +273,17 @@ class TestPrecision:
     def test_it_is_a_float_dtype(self):
         with pytest.raises(OpgaugeError, match="must be a float dtype, not int8"):
             Expectation(graph_of("x", "float32"), [], precision="int8")
+
+
+def test_what_is_within_rounding_of_zero_may_be_rounded_to_either_zero():
+    verdict(lambda x: ops.trunc(ops.log(ops.exp(x))), f32(-0.0), [-0.0], "reassociate").require()
+    assert not verdict(lambda x: ops.trunc(ops.exp(x) / 4), f32(0.5), [-0.0], "reassociate").ok
+
+
+def test_a_product_of_products_may_overflow_in_another_order():
+    def build(x):
+        return ops.prod(x * 1e-10)
+
+    assert verdict(build, f32(1e25, 1e25), inf, "reassociate").ok
+    assert not verdict(build, f32(1e25, 1e25), inf).ok
+    assert not verdict(build, f32(1e15, 1e15), inf, "reassociate").ok

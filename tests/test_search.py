@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 
 from opgauge import Decline, NetBuilder, check_pass, ops, rule_for, verify
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.harness.context import Case, running
-from opgauge.harness.pass_check import survey
+from opgauge.harness.engine.subject import RefusedData
+from opgauge.harness.pass_check import replay, survey
 from opgauge.harness.programs import search, value_edits
 from opgauge.harness.programs.neighbours import Neighbour
 from opgauge.harness.programs.random_graphs import random_graph
@@ -68,6 +70,40 @@ def test_what_a_pass_mentions_is_tried(rule, sign):
     # About half of all seeds find the size, and any new op reshuffles which.
     surveys = (survey(POSITIVE, test_passes=[rule], seed=seed, **QUICK) for seed in range(6))
     assert sign in next(x.faults for x in surveys if x.faults)[0].headline
+
+
+@rule_for("negative")
+def looks_through(node):
+    inner = getattr(node.inputs[0], "node", None)
+    if inner and inner.op == "sigmoid":
+        inner = getattr(inner.inputs[0], "node", None)
+    if not inner or inner.op != "negative" or not hasattr(inner.inputs[0], "node"):
+        return Decline()
+    return OPS["positive"](inner.inputs[0])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_op_that_the_pass_names_soon_has_a_turn_on_each_value(seed):
+    graph = program(lambda x: ops.negative(-x), [2, 3])
+    with pytest.raises(AssertionError, match=r"sigmoid\(%negative_0\) stands for"):
+        check_pass(graph, test_passes=[looks_through], seed=seed, neighbours=40, **QUICK)
+
+
+@rule_for("cholesky")
+def shifted_factor(node):
+    (a,) = node.inputs
+    return (
+        ops.cholesky(a - 1e-6 * np.eye(2, dtype="float32")).T if node.attrs["upper"] else Decline()
+    )
+
+
+def test_a_matrix_within_rounding_of_singular_may_be_refused_and_no_other():
+    graph = program(lambda x: ops.cholesky(x, upper=True), [2, 2])
+    nearly = np.float32([[4, 4], [4, 4.000001]])
+    with pytest.raises(RefusedData):
+        replay(graph, [nearly], test_passes=[shifted_factor])
+    with pytest.raises(AssertionError, match="does not run"):
+        replay(graph, [np.float32([[1e-7, 0], [0, 1e-7]])], test_passes=[shifted_factor])
 
 
 def test_lines_that_no_neighbour_reached_are_told():
