@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from opgauge import NetBuilder, OpgaugeError, compile, verify
+from opgauge.compiler.ops import OPS
 
 TARGETS = ["reference", "cpu"]
 
@@ -110,3 +111,7 @@ def test_a_python_float_does_not_widen_bfloat16(b):
     x = b.create_input("bfloat16", [2, 2])
     results = compile(b.build([x * 0.5, b.gemm(x, x, x, beta=-2.0)]))(np.ones((2, 2), x.dtype))
     assert [(r.dtype.name, float(r[0, 0])) for r in results] == [("bfloat16", 0.5), ("bfloat16", 0)]
+
+
+def test_no_module_hides_an_op():
+    assert [name for name in OPS if "." not in name and not callable(getattr(ops, name))] == []

@@ -19,7 +19,7 @@ from opgauge.compiler.ops.elementwise import Elementwise, literal_as
 from opgauge.compiler.ops.onnx.definition import PREFIX, Ints, check_computed
 from opgauge.compiler.ops.onnx.elementwise import BINARY, UNARY
 from opgauge.compiler.ops.reference import evaluate_node
-from opgauge.compiler.ops.windows import window_count, windows
+from opgauge.compiler.ops.sliding import window_count, windows
 from opgauge.compiler.patterns import rewrite
 from opgauge.compiler.patterns.rewriter import Replacement
 from opgauge.errors import UnsupportedError

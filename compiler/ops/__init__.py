@@ -29,9 +29,9 @@ from opgauge.compiler.ops import (  # noqa: F401
     sampling,
     scan,
     shaping,
+    sliding,
     transcendental,
     triangles,
-    windows,
 )
 from opgauge.compiler.ops.attrs import Axes, Perm
 from opgauge.compiler.ops.definition import ALIASES, OPS, Op, define, get_op, is_library_call

@@ -30,7 +30,7 @@ from opgauge.compiler.ops.linalg import matmul
 from opgauge.compiler.ops.memory import check_memory
 from opgauge.compiler.ops.padding import Pairs, pad
 from opgauge.compiler.ops.reduction import as_type, as_wide, require_float
-from opgauge.compiler.ops.windows import window_count, windows
+from opgauge.compiler.ops.sliding import window_count, windows
 from opgauge.errors import OpgaugeError
 
 TO_NCHW, TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)

@@ -21,7 +21,7 @@ from opgauge.compiler.ops.elementwise import Elementwise, literal_as
 from opgauge.compiler.ops.gather import checked
 from opgauge.compiler.ops.layout import slices
 from opgauge.compiler.ops.reference import check_feeds, evaluate_node
-from opgauge.compiler.ops.windows import windows
+from opgauge.compiler.ops.sliding import windows
 from opgauge.compiler.patterns import rewrite
 from opgauge.compiler.patterns.rewriter import Replacement
 from opgauge.compiler.runtime import Target
