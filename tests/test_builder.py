@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from opgauge import NetBuilder, OpgaugeError, compile, verify
+from opgauge import NetBuilder, OpgaugeError, compile, ops, verify
 from opgauge.compiler.ops import OPS
 
 TARGETS = ["reference", "cpu"]

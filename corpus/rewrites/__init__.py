@@ -60,6 +60,8 @@ BATCHES = [
     "fresh-3",
     "fresh-4",
     "fresh-5",
+    "fresh-6",
+    "fresh-7",
 ]
 
 REWRITES: list[Rewrite] = sorted(

@@ -314,6 +314,9 @@ def _one_shape(name: str, draft: Draft, dice: Dice) -> Edit | None:
         lambda: candidates.related_shape(dice, own),
         lambda: candidates.related_shape(dice, other),
         lambda: candidates.related_shape(dice, other),
+        lambda: dice.deal(
+            [replaced(own, i, m) for i, n in enumerate(own) for m in (1, 2 * n)] or [own]
+        ),
         # The same elements, along other axes.
         lambda: dice.deal((other, (*own, 1), (*own, 1, 1), dice.shuffled((1, *own)))),
     )

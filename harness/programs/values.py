@@ -59,13 +59,11 @@ def _limits(dtype: DType) -> Array:
 
 
 def _ties(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
-    """Few distinct numbers. A zero and one of the graph's constants are always among them."""
+    """Few distinct numbers. A zero and the graph's constants come early among them."""
     pool = np.array([-2, -1, -0.0, 0.0, 1, 2, 0.5, -1.5, 2.5, *constants, *(-n for n in constants)])
     flat = rng.choice(rng.choice(pool, max(2, min(kind.size // 4, 8))), kind.size)
-    musts, count = [0.0, rng.choice(constants or [1.0])], min(2, kind.size)
-    flat[rng.permutation(min(kind.size, 4 + kind.size // 16))[:count]] = rng.permutation(musts)[
-        :count
-    ]
+    musts = rng.permutation([0.0, *(constants or [1.0])])[: kind.size]
+    flat[rng.permutation(min(kind.size, 2 + len(musts) + kind.size // 16))[: len(musts)]] = musts
     return flat.reshape(kind.shape).astype(np.float64 if is_float(kind.dtype) else np.int64)
 
 
@@ -186,7 +184,7 @@ class Data:
             yield " and ".join(descriptions), list(feeds)
 
     def feeds(self, graph: Graph, style: str, draw: int = 0) -> list[Array]:
-        constants = numbers_in(graph)[:4] if style == "tied" else ()
+        constants = numbers_in(graph)[:8] if style == "tied" else ()
         feeds: list[Array] = []
         for position, value in enumerate(graph.inputs):
             # A tiny array is drawn as it is. Another is cut from a longer draw, or repeats it.
@@ -238,6 +236,6 @@ def constants_in(graph: Graph) -> list[Array]:
 
 
 def numbers_in(graph: Graph) -> tuple[float, ...]:
-    """The graph's own small numbers: thresholds show only on data that hits them."""
+    """The graph's own numbers: thresholds show only on data that hits them."""
     numbers = (float(x.item()) for x in constants_in(graph) if x.size == 1)
-    return tuple(dict.fromkeys(n for n in numbers if abs(n) < 1e9))
+    return tuple(dict.fromkeys(n for n in numbers if not math.isnan(n)))

@@ -1,15 +1,19 @@
 """Model-written rewrites, each restated from the public bug report that its docstring names.
 
-Reports were taken as a search gave them. Left out were 143 that the IR cannot express, such as
-faults of aliasing, unknown sizes or control flow, 93 whose fault the corpus already had, and 64
-that did not say what was wrong.
+Reports were taken as a search gave them. Left out were 167 that the IR cannot express, such as
+faults of aliasing, unknown sizes or control flow, 146 whose fault the corpus already had, and 109
+that did not say what was wrong or had no happy path.
 """
 
 from . import (
     attention,
     axes,
+    conversions,
     convolutions,
     floats,
+    formulas,
+    images,
+    indices,
     integers,
     layers,
     layout,
@@ -20,13 +24,18 @@ from . import (
     scalars,
     shapes,
     slices,
+    sums,
 )
 
 TOPICS = [
     attention,
     axes,
+    conversions,
     convolutions,
     floats,
+    formulas,
+    images,
+    indices,
     integers,
     layers,
     layout,
@@ -37,4 +46,5 @@ TOPICS = [
     scalars,
     shapes,
     slices,
+    sums,
 ]

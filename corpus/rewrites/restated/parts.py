@@ -241,3 +241,10 @@ def position(part):
 
 def broadcasts(x, shape):
     return x.ndim <= len(shape) and all(n in (1, m) for n, m in zip(x.shape[::-1], shape[::-1]))
+
+
+REORDERED = ["reassociate", "signed_zeros"]
+
+
+def places_along(rank, axis, size):
+    return ops.reshape(ops.arange(size), [size if i == axis else 1 for i in range(rank)])
