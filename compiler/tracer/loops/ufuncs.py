@@ -201,6 +201,8 @@ def _of_arrays(
         _as_given(cx, x, y, shape) if isinstance(y, Lazy) else y for x, y in zip(operands, args)
     ]
     cx.work_on(shape, _COST_IN_NUMPY if dtypes[0].kind == "f" else 1)
+    if dtypes[0].kind == "c":  # these may be slow too, which matters for looking at signals
+        cx.code.spend(times(size_of(shape), integer(_COST_IN_NUMPY // 4)))
     if (
         isinstance(out, Array)
         and (out.dtype, len(out.axes), len(shape)) == (dtype, 1, 1)
