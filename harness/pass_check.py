@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.ops.reference import DATA_ERRORS, Feeds
@@ -69,7 +70,7 @@ def check_pass(
     max_relative_error: float | None = None,
     all_equal: bool = False,
     equal_nan: bool = True,
-    precision: Any = None,
+    precision: DTypeLike | None = None,
     min_sqnr: float | None = None,
     target: str | Target | None = None,
     neighbours: int | None = None,

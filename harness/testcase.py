@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pytest
+from numpy.typing import DTypeLike
 
 from opgauge.compiler.frontend import NetBuilder
 from opgauge.compiler.ir import Array, Graph, Value
@@ -39,7 +40,7 @@ class Case:
     def random(
         self,
         shape: Sequence[int],
-        dtype: Any = "float32",
+        dtype: DTypeLike = "float32",
         low: float | None = None,
         high: float | None = None,
     ) -> Array:

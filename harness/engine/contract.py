@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Hashable
-from typing import Any
 
 from opgauge.compiler.ir import Graph, Node, Value
 from opgauge.compiler.ir.graph import FUSION_GROUPS, ancestors
@@ -27,7 +26,7 @@ def differ(before: Graph, after: Graph) -> bool:
     return old.keys() != new.keys() or any(_key(old[k]) != _key(new[k]) for k in old)
 
 
-def _key(item: Any) -> object:
+def _key(item: object) -> object:
     """A pass may store anything. An object with no text of its own counts by its type."""
     return type(item) if repr(item) == object.__repr__(item) else exact_key(item)
 

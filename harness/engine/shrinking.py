@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir import Array, Graph, TensorType
+from opgauge.compiler.ir import Array, Graph, TensorType, Value
 from opgauge.compiler.ir.types import F32, is_float
 from opgauge.compiler.ops.reference import DATA_ERRORS, check_feeds, evaluate_all
 from opgauge.harness.programs.draft import Draft, Step
@@ -23,7 +23,7 @@ MAX_SINGLE_ELEMENTS = 12
 
 
 def shrink(
-    graph: Graph, feeds: Sequence[Any], still_fails: StillFails, *, trials: int = 400
+    graph: Graph, feeds: Sequence[Array], still_fails: StillFails, *, trials: int = 400
 ) -> tuple[Graph, list[Array]]:
     """The smallest failing graph and feeds found in at most `trials` calls of `still_fails`."""
     shrinker = _Shrinker(graph, check_feeds(graph, feeds), still_fails, trials)
@@ -189,7 +189,7 @@ class _Shrinker:
                 any(map(offer, _plain_elements(self.feeds[i], position)))
 
 
-def _evaluated(graph: Graph, feeds: list[Array]) -> Mapping[Any, Array] | None:
+def _evaluated(graph: Graph, feeds: list[Array]) -> Mapping[Value, Array] | None:
     try:
         return evaluate_all(graph, feeds)
     except DATA_ERRORS:  # the failure may be about just this

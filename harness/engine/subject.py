@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
+from numpy.typing import DTypeLike
+
 from opgauge.compiler.ir import Array, DType, Graph, Value
 from opgauge.compiler.passes import FREEDOMS, as_freedoms
 from opgauge.compiler.patterns.rewriter import Log
@@ -86,7 +88,7 @@ class Tolerance:
         max_relative_error: float | None = None,
         all_equal: bool = False,
         equal_nan: bool = True,
-        precision: Any = None,
+        precision: DTypeLike | None = None,
         min_sqnr: float | None = None,
     ) -> Tolerance:
         """From the keywords of a check."""

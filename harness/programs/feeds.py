@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Real
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from opgauge.compiler.ir import Array, Graph, TensorType
 from opgauge.compiler.ir.types import BOOL, F64, DType, Shape, as_dtype, as_shape, is_float
@@ -25,7 +25,7 @@ RANGES: tuple[tuple[tuple[float, ...], tuple[float, ...]], ...] = (
 def draw(
     rng: np.random.Generator,
     shape: Sequence[int],
-    dtype: Any = "float32",
+    dtype: DTypeLike = "float32",
     low: float | None = None,
     high: float | None = None,
 ) -> Array:

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from opgauge.compiler.ir import TensorType, Value
+from opgauge.compiler.ir import Array, Operand, TensorType, Value
 from opgauge.compiler.ir.types import BOOL, I64
 from opgauge.compiler.ops import OPS, Op, candidates
 from opgauge.compiler.ops.attrs import REQUIRED
-from opgauge.compiler.ops.candidates import Dice
+from opgauge.compiler.ops.candidates import Dice, Shapes
 from opgauge.harness.programs.draft import Draft, Ref, Step, constant_step, types_of
 from opgauge.harness.programs.edits import Edit, Place, Repeat, Replace, Rewire, Splice
 from opgauge.harness.programs.repair import INDEX_OPERANDS
@@ -97,7 +97,7 @@ class _Additions:
         self.inputs[name := self.name("other", kind, f"a new input of {kind}")] = kind
         return name
 
-    def constant(self, array: Any) -> str:
+    def constant(self, array: Array) -> str:
         name = self.name("c", TensorType(array.dtype, array.shape), f"the constant {show(array)}")
         self.steps.append(constant_step(name, array))
         return name
@@ -158,14 +158,14 @@ class _Additions:
         self.steps, self.inputs = saved
         return None
 
-    def _value(self, ref: Ref) -> Any:
+    def _value(self, ref: Ref) -> Operand:
         made = next((step for step in self.steps if step.name == ref and not step.operands), None)
         if made is not None and made.op == "constant":  # its data may decide a shape
             return OPS["constant"].apply((), made.attrs).output
         return Value(self.types[ref]) if isinstance(ref, str) else ref
 
 
-def new_attributes(op: Op, dice: Dice, shapes: Sequence[Any], optional: float) -> dict[str, Any]:
+def new_attributes(op: Op, dice: Dice, shapes: Shapes, optional: float) -> dict[str, Any]:
     wanted = [x for x in op.attrs if x.default is REQUIRED or dice.chance(optional)]
     return {
         name: other_dtype(dice) if kind.name == "dtype" else kind.candidate(dice, None, shapes)

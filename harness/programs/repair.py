@@ -5,8 +5,8 @@ op that no longer fits, or other attributes for it), and it is kept if more of t
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from functools import cache
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache, partial
 from itertools import islice
 from typing import Any
 
@@ -194,7 +194,7 @@ def _followed(
 ) -> Iterator[dict[str, TensorType]]:
     """Ways for some leaves to follow what happened to another operand of the same op."""
 
-    def shaped(function: Any) -> dict[str, TensorType]:
+    def shaped(function: Callable[[Shape], Shape]) -> dict[str, TensorType]:
         return {x: kind._replace(shape=function(kind.shape)) for x, kind in types.items()}
 
     for old, new in changes:
@@ -203,13 +203,13 @@ def _followed(
             yield {x: t._replace(dtype=new.dtype) if t.dtype == old.dtype else t for x, t in pairs}
         if old.shape == new.shape:
             continue
-        yield shaped(lambda shape, a=old.shape, b=new.shape: _aligned(shape, a, b))
+        yield shaped(partial(_aligned, old=old.shape, new=new.shape))
         moves = {a: b for a, b in zip(old.shape[::-1], new.shape[::-1]) if a != b}
         rank = max((len(kind.shape) for kind in types.values()), default=0)
         for axis in range(1, rank + 1):
-            yield shaped(lambda shape, i=axis, m=moves: _moved(shape, -i, m))
-        yield shaped(lambda shape, m=moves: _mapped(shape, m))
-        yield shaped(lambda shape, a=old.shape, b=new.shape: _reranked(shape, a, b))
+            yield shaped(partial(_moved, axis=-axis, moves=moves))
+        yield shaped(partial(_mapped, sizes=moves))
+        yield shaped(partial(_reranked, old=old.shape, new=new.shape))
     yield shaped(lambda shape: (*shape[:-2], *shape[-2:][::-1]))
 
 

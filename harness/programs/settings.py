@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from opgauge.compiler.ir import Array, Shape, TensorType
+from opgauge.compiler.ir import Array, DType, Shape, TensorType
 from opgauge.compiler.ir.text import format_literal
 from opgauge.compiler.ops.attrs import ARRAY, NUMBER, Kind
 from opgauge.harness.programs.draft import Draft, Step, constant_step
@@ -91,12 +91,12 @@ def with_setting(draft: Draft, setting: Setting, value: Any) -> Draft:
     return draft if draft.uses[old.name] else draft.with_step(old)
 
 
-def static_array(value: Any, dtype: Any) -> Array:
+def static_array(value: Any, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         return np.array(value).astype(dtype)
 
 
-def _closed(draft: Draft, step: Step, position: int, items: Any, dtype: Any) -> Any:
+def _closed(draft: Draft, step: Step, position: int, items: Any, dtype: DType) -> Any:
     """An array cannot hold None, so an open bound is the limit that the step runs to."""
     if not isinstance(items, tuple) or None not in items:
         return items
@@ -108,7 +108,7 @@ def _closed(draft: Draft, step: Step, position: int, items: Any, dtype: Any) -> 
     return tuple(end if item is None else item for item, end in zip(items, ends))
 
 
-def show(value: Any) -> str:
+def show(value: object) -> str:
     if isinstance(value, np.ndarray) and value.size > 6:
         first = ", ".join(map(str, value.ravel()[:3]))
         return f"{TensorType(value.dtype, value.shape)}({first}, ...)"

@@ -4,7 +4,7 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from opgauge.compiler.ir import Graph
 from opgauge.compiler.ops.candidates import Dice
@@ -13,7 +13,7 @@ from opgauge.errors import OpgaugeError
 from opgauge.harness.programs.draft import Draft
 from opgauge.harness.programs.edits import Crowd, Edit, Place
 
-Generator: TypeAlias = Callable[[Draft], Iterable[Any]]
+Generator: TypeAlias = Callable[[Draft], Iterable[object]]
 WEIGHT = 4  # of one of our own kinds of edit
 MAX_CHANGES = 200  # that are read from a variation at once
 _WANTED = "pairs of a description and a draft or graph"
@@ -72,7 +72,7 @@ class Varied(Edit):
         return next((changed for _, changed in found), None)
 
 
-def _as_change(item: Any) -> tuple[str, Draft]:
+def _as_change(item: object) -> tuple[str, Draft]:
     match item:
         case (str() as description, Graph() as graph):
             verify(graph)

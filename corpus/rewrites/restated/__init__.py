@@ -5,46 +5,7 @@ faults of aliasing, unknown sizes or control flow, 146 whose fault the corpus al
 that did not say what was wrong or had no happy path.
 """
 
-from . import (
-    attention,
-    axes,
-    conversions,
-    convolutions,
-    floats,
-    formulas,
-    images,
-    indices,
-    integers,
-    layers,
-    layout,
-    matrices,
-    norms,
-    products,
-    quantised,
-    scalars,
-    shapes,
-    slices,
-    sums,
-)
+import importlib
+import pkgutil
 
-TOPICS = [
-    attention,
-    axes,
-    conversions,
-    convolutions,
-    floats,
-    formulas,
-    images,
-    indices,
-    integers,
-    layers,
-    layout,
-    matrices,
-    norms,
-    products,
-    quantised,
-    scalars,
-    shapes,
-    slices,
-    sums,
-]
+TOPICS = [importlib.import_module(f".{x.name}", __name__) for x in pkgutil.iter_modules(__path__)]
