@@ -20,7 +20,7 @@ from opgauge.compiler.ops.onnx.written import (
     same_dtype,
 )
 from opgauge.compiler.ops.reduction import as_type
-from opgauge.compiler.ops.windows import windows
+from opgauge.compiler.ops.sliding import windows
 from opgauge.errors import UnsupportedError
 
 
