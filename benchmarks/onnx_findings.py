@@ -45,8 +45,9 @@ JAX_CALLS = [
 
 
 def parse(text):
-    head = "" if text.startswith("<") else '<ir_version: 10, opset_import: ["" : 18]> g '
-    model = onnx.parser.parse_model(head + text)
+    if text.startswith("<"):
+        return onnx.parser.parse_model(text)
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["" : 18]> g ' + text)
     return onnx.shape_inference.infer_shapes(model)
 
 
@@ -90,13 +91,13 @@ def optimiser_rows(tool):
         name, tools, fill = head.split("; ")
         if tool not in tools.split():
             continue
-        model, feeds = parse(text), {}
+        model, data, feeds = parse(text), np.array(json.loads(fill)), {}
         onnx.checker.check_model(model, full_check=True)
         for info in model.graph.input:
             kind = info.type.tensor_type
-            shape = [1 if dim.dim_param else dim.dim_value for dim in kind.shape.dim]
+            shape = [data.size if dim.dim_param else dim.dim_value for dim in kind.shape.dim]
             dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-            feeds[info.name] = np.full(shape, json.loads(fill), dtype)
+            feeds[info.name] = np.full(shape, data, dtype)
         with ProcessPoolExecutor(1) as apart:  # some tools end their process
             after = apart.submit(outcome, tool, model, feeds)
             yield name, run(model, feeds), "a crash" if after.exception() else after.result()

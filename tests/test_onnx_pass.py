@@ -230,3 +230,9 @@ def test_a_neighbour_means_what_its_own_opset_says():
     assert accepts("HardSwish(%x)")
     assert accepts("MeanVarianceNormalization(%x, axes=(0,), opset=18)")
     assert not accepts("MeanVarianceNormalization(%x, axes=(0,))")
+
+
+def test_the_runtimes_own_casts_are_not_held_against_its_optimiser():
+    half = model("(float16[1] x) => (float16[1] y) { y = Softplus(x) }")
+    optimise = onnx_pass(onnxruntime_target.optimise)
+    check_pass(half, [np.float16([800])], test_passes=[optimise], neighbours=0)

@@ -26,6 +26,7 @@ from opgauge.harness.isolation.workers import Died, Raised
 from opgauge.harness.outside.onnx.runtime import run_apart
 
 MAX_TEXT = 20_000
+RUNTIME_CAST = "InsertedPrecisionFreeCast"
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,7 @@ class Result:
 
     def __call__(self, *feeds: Array) -> Sequence[Array]:
         data = dict(zip(self.graph.inputs, feeds))
-        if self._foldable and self._same_on_runtime(data):
-            # A constant folded by the runtime has its kernels' errors, which the pass did not add.
+        if self._may_be_the_runtimes and self._same_on_runtime(data):
             return evaluate(self.graph, feeds)
         try:
             result = self._static or self.read(data)
@@ -70,8 +70,11 @@ class Result:
         return [outputs[i] for i in self.order]
 
     @cached_property
-    def _foldable(self) -> bool:
-        """Whether the graph computes floats from constants alone."""
+    def _may_be_the_runtimes(self) -> bool:
+        """A constant that it folded has its kernels' errors, and what it saves of a float16 model
+        has the casts with which it runs any. Neither is the doing of a pass."""
+        if any(node.name.startswith(RUNTIME_CAST) for node in self.after.graph.node):
+            return True
         computed = (n for n in self.graph.nodes if n.values and is_float(n.output.dtype))
         return any(all(x.node and not x.node.inputs for x in node.values) for node in computed)
 

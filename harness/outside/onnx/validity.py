@@ -84,6 +84,8 @@ def runs(graph: Graph, model: ModelProto) -> bool:
     """
     if any(node.attrs.get("epsilon", 0) < 0 for node in graph.nodes):
         return False  # no schema forbids it, but it has no meaning
+    if any(x.ndim for node in graph.nodes if node.op == PREFIX + "Range" for x in node.values):
+        return False  # the checker sees this only once a pass has folded the operand
     try:
         if any(_means_another_body(node, opset_of(model)) for node in graph.nodes):
             return False
