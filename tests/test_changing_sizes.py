@@ -136,6 +136,7 @@ def test_numba_serves_every_size_too():
         lambda x, y: np.median(y) + np.squeeze(x[39:]),
         lambda x, y: y[:, None] - y,
         lambda x, y: y + np.ones(42),
+        lambda x, y: np.copyto(y, y, where=(y > 1).any()),
     ],
 )
 def test_what_depends_on_the_size_in_other_ways_stays_right(function):

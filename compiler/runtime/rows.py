@@ -29,7 +29,7 @@ from opgauge.compiler.runtime.targets import Target
 from opgauge.compiler.schedule.auto.costs import power_of_two
 from opgauge.compiler.schedule.inplace import Update, schedule_updates
 from opgauge.compiler.schedule.lowering import Layouts
-from opgauge.compiler.schedule.rows import PARTIAL, over_rows
+from opgauge.compiler.schedule.rows import MAX_ROWS, PARTIAL, over_rows
 
 BLOCK_ELEMENTS = 2048
 # Short rows and sums over rows are taken several at once, and a product's rows in whole tiles.
@@ -252,7 +252,7 @@ class _Builder:
         details = layouts, writes, axes, self.target.passes, heights, with_rows(2).structure
         code = backend.cached(row, details, kernel)
         binder = launcher.Binder(code, part.replace(outputs=outputs), layouts, writes)
-        costs = [task.work // len(task.steps) for task in code.tasks]
+        loops = {len(task.steps): task for task in code.tasks}
         # Each shape, as its sizes before the rows, how many entries a row has, and those after.
         forms = [
             ((), 0, x.shape)
@@ -263,11 +263,12 @@ class _Builder:
 
         def bind(n: int) -> Launch:
             count, done, blocks, tasks = rows.at(n), 0, 0, []
-            for task, cost, height in zip(code.tasks, costs, heights):
-                if steps := range(done // height, count // height):
-                    work = cost * len(steps)
+            for height in heights:
+                steps = range(done // height, count // height)
+                done, blocks = steps.stop * height, blocks + len(steps)
+                if steps and (task := loops.get(MAX_ROWS // height)):
+                    work = task.work // len(task.steps) * len(steps)
                     tasks.append(Task(task.address, steps, work, task.slots, work >= PARALLEL_WORK))
-                    done, blocks = steps.stop * height, blocks + len(steps)
             shapes = [(*a, each * count, *b) if each else b for a, each, b in forms]
             for k in folds:
                 shapes[len(part.inputs) + k] = (blocks, *outputs[k].shape)

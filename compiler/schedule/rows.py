@@ -28,7 +28,8 @@ def over_rows(
         left, blocks = step * height, as_index(0)  # before this one
         for each in heights:
             left, blocks = left % each, blocks + left // each
-        body.append(For(step, _placed(kernel, params, axes, step, blocks), LoopKind.PARALLEL))
+        if inside := _placed(kernel, params, axes, step, blocks):  # an update may change nothing
+            body.append(For(step, inside, LoopKind.PARALLEL))
     count = len(kernels[0].inputs)
     return Kernel(kernels[0].name, tuple(params[:count]), tuple(params[count:]), tuple(body))
 
