@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opgauge.compiler.codegen.llvm.writer import Function, Reg, constant, element_type, integer
 from opgauge.compiler.ir.types import F32, I32, DType
-from opgauge.compiler.loops.expr import Expr, walk
+from opgauge.compiler.loops.expr import Expr, const, walk
 
 # For floats, signed integers, and unsigned integers or booleans.
 _BINARY = {
@@ -42,6 +42,9 @@ def emit_scalar(out: Function, term: Expr, args: Sequence[Reg]) -> Reg:
     if op == "div" and source.kind == "f" and term.args[1].op != "const":
         # LLVM takes 0 / 0 for 0 in lanes that it knows, such as padding, and then drops their mask.
         return out.fenced(out.binary("fdiv", *args))
+    if op == "mul" and source.kind == "f" and (two := const(2, source)) in term.args:
+        # LLVM would add instead, though a stencil has the adders full and the multipliers idle.
+        args = [out.fenced(x) if arg is two else x for arg, x in zip(term.args, out.spread(*args))]
     if op in _BINARY:
         return out.binary(_BINARY[op][{"f": 0, "i": 1}.get(source.kind, 2)], *args)
     x = args[0]
