@@ -20,7 +20,7 @@ SECTIONS = {
     "Comparison, logic and bits": "comparison logic checks",
     "Conversion and choice": "elementwise complexes",
     "Creation": "creation sampling",
-    "Layout": "layout shaping padding windows",
+    "Layout": "layout shaping padding sliding",
     "Indexing by data": "indexing gather",
     "Reductions, scans and sorting": "reduction scan ordering",
     "Linear algebra": "linalg contraction triangles",
