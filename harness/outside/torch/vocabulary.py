@@ -9,7 +9,9 @@ from torch._decomp import decomposition_table
 from opgauge.harness.outside.torch.ops import is_traced, op_of
 
 # These give numbers that no rule fixes, take only what another op made, or may run for hours.
-_UNFIT = re.compile(r"empty|backward|^(fft|linalg|special|sym|lu)_|unsafe|unpool|resize|_copy$|^_")
+_UNFIT = re.compile(
+    r"empty|backward|^(fft|linalg|special|sym|lu)_|unsafe|unpool|resize|polygamma|_copy$|^_"
+)
 
 
 @cache
