@@ -47,8 +47,8 @@ def load(program: LoopProgram) -> tuple[Callable[..., Any], Callable[[int], Any]
 
 def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Sequence[PassLike]) -> Launch:
     """Graphs around the loops may round in their own way, so NumPy runs them. It has two ways to
-    take a power, and so for those Python takes over."""
-    if "power" in kernel.graph.op_counts():
+    take a power, and picks its complex loops by strides, so for those Python takes over."""
+    if "power" in kernel.graph.op_counts() or any(x.dtype.kind == "c" for x in kernel.graph.users):
         return lambda *arrays: None
     reference = get_target("reference")
     built: dict[object, Launch] = {}
