@@ -13,7 +13,7 @@ import numpy as np
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ir.types import BOOL, F64, I32, I64, U8, DType, is_float, is_half, is_integer
-from opgauge.compiler.ir.values import Operand
+from opgauge.compiler.ir.values import Operand, has_complex
 from opgauge.compiler.ops import OPS, get_op
 from opgauge.compiler.ops.elementwise import Elementwise, literal_as
 from opgauge.compiler.ops.onnx.definition import PREFIX, Ints, check_computed
@@ -29,6 +29,8 @@ Rule = Callable[..., Value | None]
 
 def translate(graph: Graph) -> Graph:
     """The same graph in nothing but `onnx.*` ops and constants."""
+    if has_complex(graph.users):
+        raise UnsupportedError("ONNX does no arithmetic on complex numbers")
     return rewrite(graph, _translate)
 
 

@@ -69,8 +69,10 @@ def replaced(items: Sequence[T], position: int, *new: T) -> tuple[T, ...]:
     return (*items[:position], *new, *items[position + 1 :])
 
 
-def number(dice: Dice, old: Any, shapes: Shapes = ()) -> float:
+def number(dice: Dice, old: Any, shapes: Shapes = ()) -> complex:
     """A whole number is an int, unless `old` is a float."""
+    if isinstance(old, complex):
+        return complex(number(dice, old.real), number(dice, old.imag))
     base = old if old is not None and math.isfinite(old) else 1
     other, sign = dice.pick((*dice.numbers, base)), dice.pick((1, 1, -1))
     close = (

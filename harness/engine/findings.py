@@ -15,7 +15,7 @@ import numpy as np
 
 from opgauge.compiler.ir import Array, Graph
 from opgauge.compiler.ir.text import format_literal
-from opgauge.compiler.ir.types import F64, float_info, is_float
+from opgauge.compiler.ir.types import F64, as_parts, float_info, is_float
 from opgauge.errors import UnsupportedError
 from opgauge.harness.engine import subject
 from opgauge.harness.engine.reproducers import Reproducer, write_reproducer
@@ -109,7 +109,7 @@ def rarity(graph: Graph, feeds: Sequence[Array], fault: Fault) -> int:
     data = feeds if fault.verdict else ()
     found = [SIGNED_ZERO] if fault.verdict and fault.verdict.kind == "signed zero" else [ORDINARY]
     found += [EMPTY for value in graph.users if not value.size]
-    for array in (x for x in (*data, *constants_in(graph)) if is_float(x.dtype)):
+    for array in (x for x in map(as_parts, (*data, *constants_in(graph))) if is_float(x.dtype)):
         sizes = np.abs(array[array != 0].astype(F64))
         most = min(float(float_info(array.dtype).max) / 16, 1e15)
         found += [EXTREME] * bool(((sizes > most) | (sizes < 1 / most)).any())

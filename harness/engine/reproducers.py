@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from opgauge.compiler.ir import Array, Graph
-from opgauge.compiler.ir.types import is_bfloat16, is_float
+from opgauge.compiler.ir.types import as_parts, is_bfloat16, is_complex, is_float
 from opgauge.harness.engine.subject import TOO_SLOW, Blame, Call
 from opgauge.harness.pass_sources import op_spellings, target_spelling
 
@@ -169,6 +169,9 @@ def array_source(array: Array) -> str:
         np.ndarray(array.shape, array.dtype, memory.view("u1"), start, array.strides)[...] = array
         data = f'{array_source(memory)}.view("u1")'
         return f"np.ndarray({array.shape}, {dtype}, {data}, {start}, {array.strides})"
+    if is_complex(array.dtype):
+        parts = array_source(as_parts(array).ravel())
+        return f"{parts}.view({dtype}).reshape({list(array.shape)})"
     if is_float(array.dtype):
         exact = array.astype(np.float32) if is_bfloat16(array.dtype) else array
         items = [re.sub("inf|nan", r"np.\g<0>", str(item)) for item in exact.ravel()]

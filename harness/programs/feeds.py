@@ -8,7 +8,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from opgauge.compiler.ir import Array, Graph, TensorType
-from opgauge.compiler.ir.types import BOOL, F64, DType, Shape, as_dtype, as_shape, is_float
+from opgauge.compiler.ir.types import (
+    BOOL,
+    F64,
+    DType,
+    Shape,
+    as_dtype,
+    as_shape,
+    is_complex,
+    is_float,
+    is_inexact,
+    part_dtype,
+)
 from opgauge.compiler.ops.memory import check_memory
 from opgauge.compiler.ops.reference import Feeds, check_feed_names, check_feeds
 from opgauge.errors import OpgaugeError
@@ -37,6 +48,8 @@ def draw(
     check_memory([TensorType(F64, size)] * 2, "drawing the data")
     if kind == BOOL:
         return np.asarray(rng.random(size) < 0.5)
+    if is_complex(kind):
+        return np.asarray(draw(rng, (*size, 2), part_dtype(kind), low, high).view(kind)[..., 0])
     reach = 2 if is_float(kind) else 100
     if low is None:
         low = 0 if kind.kind == "u" else -reach if high is None or high > -reach else high - reach
@@ -90,6 +103,6 @@ def complete_feeds(
     check_feed_names(graph, feeds)
     for value in graph.inputs:
         if graph.names[value] not in feeds:
-            reach = RANGES[attempt][not is_float(value.dtype)]
+            reach = RANGES[attempt][not is_inexact(value.dtype)]
             feeds[graph.names[value]] = draw(rng, value.shape, value.dtype, *reach)
     return check_feeds(graph, feeds)

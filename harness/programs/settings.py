@@ -8,6 +8,7 @@ import numpy as np
 
 from opgauge.compiler.ir import Array, DType, Shape, TensorType
 from opgauge.compiler.ir.text import format_literal
+from opgauge.compiler.ir.types import is_complex
 from opgauge.compiler.ops.attrs import ARRAY, NUMBER, Kind
 from opgauge.harness.programs.draft import Draft, Step, constant_step
 
@@ -145,4 +146,6 @@ def retyped(draft: Draft, types: Mapping[str, TensorType]) -> Draft:
 
 def refitted(array: Array, kind: TensorType) -> Array:
     with np.errstate(all="ignore"):
-        return np.resize(array, kind.shape).astype(kind.dtype)
+        return np.resize(array if is_complex(kind.dtype) else array.real, kind.shape).astype(
+            kind.dtype
+        )

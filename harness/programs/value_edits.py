@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler.ir import Array, DType, Shape, TensorType
-from opgauge.compiler.ir.types import DTYPES, float_info, is_float
+from opgauge.compiler.ir.types import DTYPES, float_info, is_float, is_inexact
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import candidates
 from opgauge.compiler.ops.attrs import REQUIRED
@@ -161,9 +161,9 @@ def _several(kind: str, new: Sequence[tuple[Setting, Any]]) -> Edit:
     return Redraw(kind, what, tuple((x.step.name, x.key, value) for x, value in new))
 
 
-def filled(number: float, kind: TensorType) -> Array:
-    whole = not is_float(kind.dtype) and abs(number) < 2**63
-    return refitted(np.array(int(number) if whole else float(number)), kind)
+def filled(number: complex, kind: TensorType) -> Array:
+    whole = not is_inexact(kind.dtype) and abs(number) < 2**63
+    return refitted(np.array(int(number.real) if whole else number * 1.0), kind)
 
 
 def styled(dice: Dice, kind: TensorType, style: str | None = None) -> Array:
@@ -185,7 +185,7 @@ def other_array(dice: Dice, old: Array) -> Array:
         return result
 
     def nearly(base: Array) -> Array:
-        if not is_float(old.dtype):
+        if not is_inexact(old.dtype):
             return in_one_place(base, base ^ True)
         step = max(8e-6, 4 * float(float_info(old.dtype).eps))
         return in_one_place(base, refitted(np.where(base == 0, 1e-9, base * (1 - step)), kind))
@@ -201,7 +201,7 @@ def other_array(dice: Dice, old: Array) -> Array:
             lambda: nearly(dice.pick((old, np.full_like(old, old.flat[0])))),
             lambda: styled(dice, kind),
             lambda: styled(dice, kind, dice.pick(("ordinary", "tied"))),
-            lambda: -old if is_float(old.dtype) else in_one_place(old, ~old),
+            lambda: -old if is_inexact(old.dtype) else in_one_place(old, ~old),
             lambda: old.ravel()[dice.choices(range(old.size), k=old.size)].reshape(old.shape),
             lambda: refitted(dice.pick((np.flip(old), old.T, np.eye(*old.shape[-2:]))), kind),
         )

@@ -8,7 +8,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from opgauge.compiler.ir import Array, DType, Graph, TensorType, Value
-from opgauge.compiler.ir.types import BOOL, float_info, is_float
+from opgauge.compiler.ir.types import (
+    BOOL,
+    as_parts,
+    float_info,
+    is_complex,
+    is_float,
+    is_inexact,
+    part_dtype,
+)
 from opgauge.harness.programs.settings import refitted
 
 Rng: TypeAlias = np.random.Generator
@@ -126,6 +134,9 @@ DRAWS = 7  # of each style, which neighbours take in turn
 
 
 def drawn(style: str, rng: Rng, kind: TensorType, constants: Sequence[float] = ()) -> Array:
+    if is_complex(kind.dtype):
+        parts = TensorType(part_dtype(kind.dtype), (*kind.shape, 2))
+        return drawn(style, rng, parts, constants).view(kind.dtype).reshape(kind.shape)
     with np.errstate(all="ignore"):
         return np.array(STYLES[style](rng, kind, constants).astype(kind.dtype), order="C")
 
@@ -172,7 +183,7 @@ class Data:
             yield _describe("tied"), self.feeds(graph, "tied", draw)
 
     def _styles_for(self, graph: Graph) -> list[str]:
-        floats = any(is_float(value.dtype) for value in graph.inputs)
+        floats = any(is_inexact(value.dtype) for value in graph.inputs)
         return [style for style in self.styles if floats or style not in _NOT_FINITE]
 
     def like(self, graph: Graph, feeds: Sequence[Array], descriptions: Sequence[str]) -> Datasets:
@@ -210,17 +221,17 @@ class Data:
             for value in graph.inputs
         ]
         yield [new if new.dtype.kind not in "iu" else np.asarray(new % 3) for new in feeds]
-        yield [new if is_float(new.dtype) else old for new, old in zip(feeds, own)]
-        yield [new if is_float(new.dtype) else np.zeros_like(new) for new in feeds]
+        yield [new if is_inexact(new.dtype) else old for new, old in zip(feeds, own)]
+        yield [new if is_inexact(new.dtype) else np.zeros_like(new) for new in feeds]
         yield own
 
 
 def _echo(rng: Rng, array: Array, first: Array) -> None:
     """Puts every other element next to the first input's, where comparisons are closest."""
     near = first.reshape(-1)[: array.size : 2]
-    if is_float(array.dtype):
+    if is_inexact(array.dtype):
         near = np.where(rng.random(near.shape) < 0.5, near, -near)
-    array.reshape(-1)[::2] = near if is_float(array.dtype) else near ^ True
+    array.reshape(-1)[::2] = near if is_inexact(array.dtype) else near ^ True
 
 
 def _describe(style: str) -> str:
@@ -237,5 +248,5 @@ def constants_in(graph: Graph) -> list[Array]:
 
 def numbers_in(graph: Graph) -> tuple[float, ...]:
     """The graph's own numbers: thresholds show only on data that hits them."""
-    numbers = (float(x.item()) for x in constants_in(graph) if x.size == 1)
+    numbers = (float(n) for x in constants_in(graph) if x.size == 1 for n in as_parts(x).flat)
     return tuple(dict.fromkeys(n for n in numbers if not math.isnan(n)))

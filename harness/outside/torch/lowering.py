@@ -11,6 +11,7 @@ from torch import Tensor
 
 from opgauge.compiler.ir import Graph, Node, Value
 from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.values import has_complex
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.elementwise import Elementwise, literal_as
 from opgauge.compiler.ops.layout import slices
@@ -26,6 +27,8 @@ from opgauge.harness.outside.torch.ops import definition, is_torch
 
 def in_aten(graph: Graph) -> Graph:
     """The graph itself, if it has only PyTorch's ops."""
+    if has_complex(graph.users):
+        raise UnsupportedError("complex numbers are not carried over to PyTorch")
     if all(node.op in ("constant", REREAD) or is_torch(node) for node in graph.nodes):
         return graph
     fakes = [tensors.fake(x.type, order_in(graph, x)) for x in graph.inputs]
