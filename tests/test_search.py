@@ -66,10 +66,9 @@ POSITIVE = program(ops.positive, [3, 4])
 
 
 @pytest.mark.parametrize(("rule", "sign"), [(drop_positive, "4096"), (looks_for_an_op, "cumprod")])
-def test_what_a_pass_mentions_is_tried(rule, sign):
-    # About half of all seeds find the size, and any new op reshuffles which.
-    surveys = (survey(POSITIVE, test_passes=[rule], seed=seed, **QUICK) for seed in range(6))
-    assert sign in next(x.faults for x in surveys if x.faults)[0].headline
+@pytest.mark.parametrize("seed", range(4))
+def test_what_a_pass_mentions_is_tried(rule, sign, seed):
+    assert sign in survey(POSITIVE, test_passes=[rule], seed=seed, **QUICK).faults[0].headline
 
 
 @rule_for("negative")

@@ -43,8 +43,8 @@ MAX_BASE_EDITS, MAX_RIDERS = 3, 3
 # How many times likelier a place is if the edit that reached a new branch made it.
 NEW_PLACE = 8
 MAX_OPENINGS = 24
-# For the ops that the pass names: neighbours in all, and turns in each place.
-MAX_ASKED, MAX_TURNS = 50, 4
+# For what the pass names: neighbours in all, those for sizes, and turns of an op in each place.
+MAX_ASKED, MAX_NAMED_SIZES, MAX_TURNS = 50, 6, 4
 MAX_CROWD, MAX_CROWD_OPS = 7, 32
 # The share of crowds for a pass that compares ops with each other.
 COMPARING = 0.5
@@ -197,11 +197,20 @@ class Search:
                 yield partial(self._edited, seed, place)
 
     def _later(self) -> Iterator[Callable[[], Neighbour | None]]:
-        for asked in islice(self._asked_for(), MAX_ASKED):
+        sizes = islice(self._named_sizes(), MAX_NAMED_SIZES)
+        for asked in islice(chain(sizes, self._named_ops()), MAX_ASKED):
             yield from (asked, self._stacked, self._stacked)
         yield from repeat(self._stacked)
 
-    def _asked_for(self) -> Iterator[Callable[[], Neighbour | None]]:
+    def _named_sizes(self) -> Iterator[Callable[[], Neighbour | None]]:
+        seed = self.dice.pick(self.seeds)
+        for size in self.dice.shuffled(self.dice.numbers):
+            if isinstance(size, int) and size in range(16, seed.draft.most_elements // 2):
+                for edit in value_edits.with_size(size, seed.draft):
+                    self.fresh = []
+                    yield partial(seed.then, edit, "known size")
+
+    def _named_ops(self) -> Iterator[Callable[[], Neighbour | None]]:
         """Each op that the pass names has a turn in each place, first those that the seed lacks."""
         for turn in range(MAX_TURNS):
             base = self.dice.pick((self.frontier if turn % 2 else None) or self.seeds)

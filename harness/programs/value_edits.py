@@ -252,10 +252,15 @@ def _one_size(draft: Draft, dice: Dice) -> Edit | None:
 
 def _known_size(draft: Draft, dice: Dice) -> Edit | None:
     new = dice.known_integer(draft.most_elements // 2)
-    if new is None or not (sizes := all_sizes(draft)):
-        return None
-    old = dice.deal(sizes)
-    return _resize(old, new, *(n for n in sizes if n > 2 and n != old and new > 256))
+    return dice.deal(edits) if new and (edits := with_size(new, draft)) else None
+
+
+def with_size(new: int, draft: Draft) -> list[Edit]:
+    """For each size. Beside a long axis the others are short, so that the arrays stay small."""
+    sizes = all_sizes(draft)
+    return [
+        _resize(old, new, *(n for n in sizes if n > 2 and n != old and new > 256)) for old in sizes
+    ]
 
 
 def _resize(old: int, new: int, *shortened: int) -> Edit:
