@@ -55,8 +55,11 @@ class Respell(Edit):
             return None
         changed = draft.with_step(old, self.step.replace(results=old.results))
         changed = changed.replace(inputs={**draft.inputs, **dict(self.inputs)})
-        dead = [x for x in draft.producers if not draft.uses[x]]
-        return None if changed.missing() else changed.pruned(keep=dead)
+        if changed.missing():
+            return None
+        pruned = changed.pruned(keep=[x for x in draft.producers if not draft.uses[x]])
+        # Many passes find their fake mode through an input.
+        return pruned.replace(inputs=pruned.inputs or changed.inputs)
 
 
 def spellings(draft: Draft) -> Iterator[Place]:
