@@ -27,7 +27,7 @@ from opgauge.compiler.passes import make_pass
 from opgauge.harness.context import Case, running
 from opgauge.harness.engine.reproducers import array_source
 from opgauge.harness.engine.shrinking import shrink
-from opgauge.harness.pass_check import survey
+from opgauge.harness.pass_check import replay, survey
 from opgauge.harness.programs.variations import VARIATIONS
 
 QUICK = {"target": "reference", "reproducers": False}
@@ -325,3 +325,14 @@ def test_a_numpy_function_is_a_program():
         assert found["by_op"] == {"negative": 2}
     with pytest.raises(OpgaugeError, match="traced on its inputs"):
         check_pass(twice, test_passes=[cancel_negations])
+
+
+def test_strides_that_only_numpy_sees_are_no_fault_under_all_equal():
+    graph = program(lambda x: ops.broadcast_to(ops.full([1], 1.0, "float32"), [9, 9]) @ x, [9])
+    for x in np.random.default_rng(0).uniform(-1, 1, (8, 9)).astype("float32"):
+        replay(graph, [x], test_passes=["FillConstantRewriter"], all_equal=True)
+
+
+def test_three_factors_of_an_einsum_may_overflow_in_any_order():
+    graph = program(lambda x, y: ops.einsum("ab,ab,ab->ba", x, y, y), [1, 1], [1, 1])
+    replay(graph, [np.float32([[0]]), np.float32([[4e19]])], test_passes=["Decomposer"])

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opgauge.compiler.ir.types import BOOL, Array, Shape, TensorType, widened
+from opgauge.compiler.ir.types import BOOL, Array, Shape, TensorType, is_float, widened
 from opgauge.compiler.ir.values import Value
 from opgauge.compiler.ops import candidates, reduction
 from opgauge.compiler.ops.attrs import Attr, Kind
@@ -97,6 +97,19 @@ def _labels(term: str, rank: int) -> Labels:
     if spare < 0 or (spare and not dots):
         raise OpgaugeError(f"the subscripts {term!r} do not fit rank {rank}")
     return (*before, *range(-spare, 0), *after)
+
+
+@np.errstate(all="ignore")
+def _leaves_range(operands: Sequence[Array], subscripts: str) -> Array:
+    """Where some of a term's factors may overflow or underflow before the others join them."""
+    if not is_float(dtype := widened(result_type(*operands))) or not all(x.size for x in operands):
+        return np.zeros((), bool)
+    sizes = [np.where(np.isfinite(x) & (x != 0), np.abs(x), 1).astype(np.float64) for x in operands]
+    grown, shrunk = (
+        np.einsum(subscripts, *(np.maximum(x**sign, 1) for x in sizes), optimize=True)
+        for sign in (1, -1)
+    )
+    return np.asarray(~((grown < np.finfo(dtype).max) & (shrunk < np.finfo(dtype).max)))
 
 
 class _Equation(NamedTuple):
@@ -216,7 +229,9 @@ class Einsum(Op):
 
     def undefined(self, *operands: Array, subscripts: str) -> Array | None:
         """For some strides NumPy takes a common factor out of a sum. If it is infinite, that can
-        avoid a NaN. It also changes what overflows."""
+        avoid a NaN. It also changes what overflows, as does the order of three factors."""
+        if len(operands) > 2 and (risky := _leaves_range(operands, subscripts)).any():
+            return risky
         inputs, output, sizes = _parse(subscripts, tuple(x.shape for x in operands))
         own = [dict(zip(labels, x.shape)) for labels, x in zip(inputs, operands)]
         summed = [label for label in sizes if label not in output]

@@ -1,12 +1,15 @@
 """What a pass owes besides right values. The pass driver itself verifies each result."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
-from opgauge.compiler.ir import Graph, Node, Value
+import numpy as np
+
+from opgauge.compiler.ir import Array, Graph, Node, Value
 from opgauge.compiler.ir.graph import FUSION_GROUPS, ancestors
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS
+from opgauge.compiler.ops.reference import evaluate_node
 from opgauge.compiler.passes import apply_passes
 
 
@@ -29,6 +32,20 @@ def differ(before: Graph, after: Graph) -> bool:
 def _key(item: object) -> object:
     """A pass may store anything. An object with no text of its own counts by its type."""
     return type(item) if repr(item) == object.__repr__(item) else exact_key(item)
+
+
+def agree_when_dense(before: Graph, after: Graph, feeds: Sequence[Array]) -> bool:
+    """NumPy orders a sum by its operand's strides, which a graph does not say and no pass owes."""
+
+    @np.errstate(all="ignore")
+    def outputs(graph: Graph) -> list[bytes]:
+        known: dict[Value, Array] = dict(zip(graph.inputs, feeds))
+        for node in graph.nodes:
+            operands = [known[x].copy() if isinstance(x, Value) else x for x in node.inputs]
+            known.update(zip(node.outputs, evaluate_node(node, operands)))
+        return [known[x].tobytes() for x in graph.outputs]
+
+    return outputs(before) == outputs(after)
 
 
 def renamed_inputs(before: Graph, after: Graph) -> str | None:

@@ -240,6 +240,9 @@ class Passes(Subject):
             judgement = Judgement()
         else:
             judgement = Judgement.of(self._weighed(run, feeds, actual, observed))
+        is_strict = judgement.fault and self.tolerance.is_explicit and self.target is None
+        if is_strict and run.after and contract.agree_when_dense(run.before, run.after, feeds):
+            return Judgement()
         if judgement.fault and run.result:
             hint = self.tolerance.hint(run.unchanged.dtypes, run.result.dtypes)
             return judgement._replace(fault=judgement.fault._replace(hint=hint))

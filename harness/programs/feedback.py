@@ -139,7 +139,7 @@ class Watcher:
                 return None
             key = (file, last := code.co_firstlineno)
             if key not in self.known:
-                self.known[key] = Function.of(code, {**frame.f_globals, **frame.f_locals})
+                self.known[key] = Function.of(code, frame.f_globals | _closure(frame))
             entered[key] = self.known[key]
 
             def step(frame: FrameType, event: str, arg: object) -> Any:
@@ -155,6 +155,11 @@ class Watcher:
             return function(*args)
         finally:
             sys.settrace(previous)
+
+
+def _closure(frame: FrameType) -> dict[str, Any]:
+    """Not its arguments: those of the first call would then steer every later check."""
+    return {name: frame.f_locals.get(name) for name in frame.f_code.co_freevars}
 
 
 def is_installed(file: str) -> bool:

@@ -234,6 +234,8 @@ def _literal_type(old: Setting, draft: Draft, dice: Dice) -> Edit | None:
     if (setting := setting_at(draft, old.step.name, old.key)) is None or not setting.is_literal:
         return None
     number = setting.value.item() if isinstance(setting.value, np.generic) else setting.value
+    if isinstance(number, complex):
+        return None
     whole = math.isfinite(number) and number == int(number)
     new = dice.either(
         lambda: int(number) if whole and isinstance(number, float) else float(number),
