@@ -287,3 +287,12 @@ def test_a_product_of_products_may_overflow_in_another_order():
     assert verdict(build, f32(1e25, 1e25), inf, "reassociate").ok
     assert not verdict(build, f32(1e25, 1e25), inf).ok
     assert not verdict(build, f32(1e15, 1e15), inf, "reassociate").ok
+
+
+def test_a_rounded_value_equals_itself():
+    def build(x):
+        y = ops.exp(x)
+        return ops.where(ops.not_equal(y, y), y, ops.minimum(y, 1.5))
+
+    verdict(build, f32(2, nan), [1.5, nan]).require()
+    assert not verdict(build, f32(2, nan), [np.exp(np.float32(2)), nan]).ok

@@ -10,6 +10,7 @@ from opgauge.compiler.ir import Array, DType, Graph, Node, Value
 from opgauge.compiler.ir.graph import ancestors
 from opgauge.compiler.ir.types import F64, is_float, is_half, widened
 from opgauge.compiler.ops import OPS
+from opgauge.compiler.ops.comparison import Comparison
 from opgauge.compiler.ops.elementwise import literal_as
 from opgauge.compiler.ops.reference import evaluate_node
 from opgauge.harness.oracle.composites import Decomposition, decomposition, keeps_values
@@ -69,6 +70,8 @@ class Propagation:
         op, values = OPS[node.op], [known[x] for x in node.values]
         certain = all(x.certain for x in values)
         self.may_raise |= op.numerics == "index" and not certain
+        if isinstance(op, Comparison) and node.inputs[0] is node.inputs[1] and not certain:
+            return [self._with_itself(node, known, natives[0])]
         simpler = decomposition(node)
         moves = simpler.moves if simpler else op.numerics == "exact" and not op.elementwise
         if certain and (moves or op.is_view):
@@ -92,6 +95,12 @@ class Propagation:
         operands = (known[x].native if isinstance(x, Value) else x for x in node.inputs)
         mask = op.undefined(*operands, **node.attrs)
         return results if mask is None else [result.freed(mask) for result in results]
+
+    def _with_itself(self, node: Node, known: Mapping[Value, Estimate], native: Array) -> Estimate:
+        """`x != x` asks for NaN. Both sides have the same error, so that decides nothing."""
+        test = Node("isnan", node.inputs[:1], {}, [node.output.type])
+        (found,) = self.step(test, known, evaluate_node(test, [known[node.values[0]].native]))
+        return Estimate(native).freed(found.hull().spread > 0)
 
     def _converted(self, node: Node, known: Mapping[Value, Estimate]) -> list[Estimate]:
         """The operands, literals too, in the dtypes that the op computes in."""

@@ -51,13 +51,11 @@ def _along(op: ops.Op) -> Callable[..., Value]:
 
 # An elementwise prim that is not here has the same name as ours.
 _RENAMED = {"sub": "subtract", "mul": "multiply", "div": "divide", "neg": "negative"}
-_RENAMED |= {"eq": "equal", "lt": "less", "le": "less_equal", "gt": "greater"}
+_RENAMED |= {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"}
 _RENAMED |= {"ge": "greater_equal", "round": "rint", "clone": "identity"}
 _OURS: dict[OpOverload, Callable[..., Value]] = {
     prims.convert_element_type.default: lambda x, dtype: x.astype(tensors.numpy_dtype(dtype)),
     aten.view.dtype: lambda x, dtype: ops.bitcast(x, tensors.numpy_dtype(dtype)),
-    # This is how prims ask for NaN. Taken as two values with errors, it could be true for any.
-    prims.ne.default: lambda x, y: ops.isnan(x) if x is y else ops.not_equal(x, y),
     prims.cat.default: lambda parts, dim: ops.concatenate(parts, dim),
     prims.sum.default: _along(ops.sum),
     prims.prod.default: _along(ops.prod),
