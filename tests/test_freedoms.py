@@ -277,6 +277,9 @@ class TestPrecision:
 
 def test_what_is_within_rounding_of_zero_may_be_rounded_to_either_zero():
     verdict(lambda x: ops.trunc(ops.log(ops.exp(x))), f32(-0.0), [-0.0], "reassociate").require()
+    verdict(
+        lambda x: ops.copysign(0, ops.log(ops.exp(x))), f32(-0.0), [-0.0], "reassociate"
+    ).require()
     assert not verdict(lambda x: ops.trunc(ops.exp(x) / 4), f32(0.5), [-0.0], "reassociate").ok
 
 

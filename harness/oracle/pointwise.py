@@ -66,6 +66,10 @@ def estimate_pointwise(
     lost = (result.spread > 0 if jumped else result.spread == np.inf) & ~np.asarray(free)
     if np.any(odd := (odd & ~np.asarray(free)) | lost):
         result = follow_branches(f, values, result, np.broadcast_to(odd, native.shape), lost)
+    # A zero may take its sign from an operand that could lie on either side of zero.
+    unsure = (np.abs(x.centre) < r for x in values if (r := x.firm_radius) is not None)
+    if is_float(native.dtype) and np.any((native == 0) & _any(unsure)):
+        result = result.but(unsigned_zero=True)
     if isinstance(op := OPS[node.op], OnePart):  # corners miss a peak or a pole between them
         errors = [f.entering(i, x).hull().spread for i, x in enumerate(values)]
         turns = op.turning([x.centre for x in values], errors, node.attrs["op"]) > 0.5
@@ -108,12 +112,10 @@ def _step(f: Scalar, values: Sequence[Estimate], native: Array, rounds: bool) ->
         radius = np.where(wraps, np.fmax(radius, 2 * period), radius)
     if f.numerics == "bits":  # they have no order
         radius = np.where(radius > 0, np.inf, 0.0)
-    # What may lie on either side of zero may round to either zero.
-    unsigned = is_float(native.dtype) and bool(np.any(np.abs(values[0].centre) < values[0].spread))
     if narrowing:
-        return Estimate(native, None, or_none(radius), values[0].exact, unsigned_zero=unsigned)
+        return Estimate(native, None, or_none(radius), values[0].exact)
     sharp = bool(radius.any()) and not any(np.mean(x.swamped()) > 0.5 for x in values)
-    return Estimate(native, None, or_none(radius), radius == 0, unsigned_zero=unsigned, open=sharp)
+    return Estimate(native, None, or_none(radius), radius == 0, open=sharp)
 
 
 def _selection(f: Scalar, values: Sequence[Estimate], native: Array) -> Estimate:

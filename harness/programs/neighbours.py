@@ -46,9 +46,9 @@ class Neighbour:
         return all(value.size for value in self.graph.outputs)
 
     @property
-    def hides_little(self) -> bool:
-        """Whether further edits may go on top. A constant in place of an input tries less data."""
-        return self.is_small and self.is_filled and len(self.draft.inputs) >= len(self.seed.inputs)
+    def fed(self) -> int:
+        """How many inputs it reads. With a constant in the place of one, less data is tried."""
+        return sum(self.draft.uses[name] > 0 for name in self.draft.inputs)
 
     def then(self, edit: Edit | None, place: Hashable) -> Neighbour | None:
         draft = edited(self.draft, edit) if edit else None

@@ -164,6 +164,8 @@ class Search:
             return
         if is_new:
             self.frontier.append(neighbour)
+        elif neighbour.parent and neighbour.fed < neighbour.parent.fed:
+            return  # it would hide what other edits show, so it is tried only by itself
         elif promising and len(neighbour.edits) <= MAX_BASE_EDITS:
             self.kept.append(neighbour)
         for edit, key in zip(neighbour.edits, neighbour.places) if promising else ():
@@ -250,7 +252,7 @@ class Search:
         for at in [*sorted(riders), focus] if crowds else sorted({focus, *riders}):
             if at != focus:
                 changed = self._with_rider(found, places[at][0])
-                found = changed if changed and changed.hides_little else found
+                found = changed if changed and changed.is_small and changed.is_filled else found
             elif changed := (self._crowd if crowds else self._edited)(found, places[at][0]):
                 found = changed
             else:
@@ -272,6 +274,8 @@ class Search:
             record.draws += 1
             self.dice.turn_to(place.key, is_close=is_close)
             found = base.then(place.draw(base.draft, self.dice), place.key)
+            if found and base.edits and found.fed < base.fed:
+                continue
             # Many careless draws leave nothing to compute, and a few of those are enough.
             if found and (found.is_filled or self.dice.chance(0.4)):
                 record.valid.add(found.edits[-1].description)
