@@ -65,7 +65,7 @@ def drop_addition(model, limit=0.0, spares_inputs=True):
     for node in model.graph.node:
         if node.op_type == "Add" and node.input[1] in stored and node.input[1] not in fed:
             addend = stored[node.input[1]]
-            if not addend.ndim and abs(addend) <= limit:
+            if not addend.ndim and abs(float(addend)) <= limit:
                 node.op_type = "Identity"
                 del node.input[1]
     return model

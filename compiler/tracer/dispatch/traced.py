@@ -36,10 +36,10 @@ class Traced:
     def run(self) -> None:
         while self.frame.result is None and self.stop is None:
             self._step()
-        stop = self.stop
-        if self.point.routine.session.fullgraph and stop and not isinstance(stop, Pause):
-            message = f"fullgraph=True, but the graph breaks at {stop.place}"
-            raise GraphBreakError(message) from stop.__cause__
+        # The break's traceback leads to this frame, so no local may hold it.
+        if self.point.routine.session.fullgraph and self.stop and not isinstance(self.stop, Pause):
+            message = f"fullgraph=True, but the graph breaks at {self.stop.place}"
+            raise GraphBreakError(message) from self.stop.__cause__
 
     def close(self) -> None:
         """Breaks the cycles that would keep the arguments alive until a garbage collection."""
