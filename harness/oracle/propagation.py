@@ -99,7 +99,8 @@ class Propagation:
     def _with_itself(self, node: Node, known: Mapping[Value, Estimate], native: Array) -> Estimate:
         """`x != x` asks for NaN. Both sides have the same error, so that decides nothing."""
         test = Node("isnan", node.inputs[:1], {}, [node.output.type])
-        (found,) = self.step(test, known, evaluate_node(test, [known[node.values[0]].native]))
+        nans = evaluate_node(test, [known[node.values[0]].native])
+        (found,) = Propagation.step(self, test, known, nans)
         return Estimate(native).freed(found.hull().spread > 0)
 
     def _converted(self, node: Node, known: Mapping[Value, Estimate]) -> list[Estimate]:
