@@ -141,7 +141,7 @@ def relu_before_quantising(sound, node):
     active, step = with_number(rounded.node.inputs[0], "divide")
     if not made_by(active, "relu") or not real(active) or not moderate(step) or step < 0:
         return None
-    if sound and not zero <= low:
+    if sound and not (zero <= low and abs(zero) < 2**31):
         return None
     return ops.clip(ops.rint(active.node.inputs[0] / step) + zero, low, high)
 

@@ -43,6 +43,8 @@ MAX_BASE_EDITS, MAX_RIDERS = 3, 3
 # How many times likelier a place is if the edit that reached a new branch made it.
 NEW_PLACE = 8
 MAX_OPENINGS = 24
+# A format adds the edits that its passes are known to trip on, so each kind counts as several.
+FORMAT_SHARE = 3.0
 # For what the pass names: neighbours in all, those for sizes, and turns of an op in each place.
 MAX_ASKED, MAX_NAMED_SIZES, MAX_TURNS = 50, 6, 4
 MAX_CROWD, MAX_CROWD_OPS = 7, 32
@@ -117,13 +119,13 @@ class Search:
         self.dice, self.words = dice, graph_edits.Vocabulary(ops or own_ops())
         self.seeds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
         # Types come first, because what else can be drawn depends on them.
-        proposers = [
+        own = [
             *(value_edits.shapes, value_edits.dtypes),
             *(partial(each, self.words) for each in (graph_edits.ops, graph_edits.operands)),
             partial(graph_edits.uses, self.words),
-            *(value_edits.attributes, value_edits.constants, *proposers),
+            *(value_edits.attributes, value_edits.constants),
         ]
-        self.proposers = [(each, 1.0) for each in proposers]
+        self.proposers = [(each, 1.0) for each in own] + [(x, FORMAT_SHARE) for x in proposers]
         self.proposers += [(each.places, each.share) for each in VARIATIONS.values()]
         self.seen: set[Hashable] = {each.identity for each in self.seeds}
         # Whoever tests a pass on one op twice expects it to compare them.

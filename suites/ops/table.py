@@ -77,6 +77,8 @@ class OpCase:
     def arrays(self, dtype: str, rng: np.random.Generator) -> list[Any]:
         if self.data == "edges":  # along an axis for each operand
             values = edge_values(dtype)
+            # Three complex operands would make millions. Every seventh still has each part.
+            values = values[::7] if len(values) ** len(self.shapes) > 10**5 else values
             arrays = [values[i] for i in np.ix_(*[np.arange(len(values))] * len(self.shapes))]
         else:
             arrays = [_drawn(shape, dtype, self.data == "ties", rng) for shape in self.shapes]
