@@ -119,7 +119,7 @@ class Search:
         self.dice, self.words = dice, graph_edits.Vocabulary(ops or own_ops())
         self.seeds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
         # Types come first, because what else can be drawn depends on them.
-        own = [
+        own: list[Proposer] = [
             *(value_edits.shapes, value_edits.dtypes),
             *(partial(each, self.words) for each in (graph_edits.ops, graph_edits.operands)),
             partial(graph_edits.uses, self.words),
