@@ -1,10 +1,12 @@
 """Running many random programs in worker processes, so that a crash or a hang loses only one."""
 
+import gc
 import importlib
 import os
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 
 from opgauge.harness.engine.reproducers import framed
 from opgauge.harness.fuzz.functions import try_function
@@ -14,6 +16,14 @@ from opgauge.harness.isolation.workers import Died, in_parallel
 from opgauge.harness.pass_sources import import_target
 
 KINDS = {"graphs": try_graph, "numpy": try_function, "loops": try_loops, "gradients": try_gradient}
+
+
+@cache
+def _prepare_worker() -> None:
+    # No kernel here is ever needed again, and these would push the user's own out of the cache.
+    os.environ["OPGAUGE_CACHE_DIR"] = os.devnull
+    os.environ.setdefault("OPGAUGE_NUM_THREADS", "2")
+    gc.freeze()  # each full collection would walk all the modules
 
 
 @dataclass(frozen=True)
@@ -43,9 +53,7 @@ class Campaign:
                 yield seed, self._unshrunk(seed, end) if isinstance(end, Died) else end
 
     def _in_worker(self, seed: int) -> Outcome:
-        # No kernel here is ever needed again, and these would push the user's own out of the cache.
-        os.environ["OPGAUGE_CACHE_DIR"] = os.devnull
-        os.environ.setdefault("OPGAUGE_NUM_THREADS", "2")
+        _prepare_worker()
         return self.run_one(seed)
 
     def _unshrunk(self, seed: int, end: Died) -> Outcome:

@@ -70,9 +70,19 @@ def check_loops(
     for call in range(CALLS):
         wanted, got = (_observed(each, arguments(call)) for each in (function, compiled))
         for label in wanted | got:
-            if (x := got.get(label)) != (y := wanted.get(label)):
+            x, y = got.get(label), wanted.get(label)
+            if _bits(x) != _bits(y) and (x := _shown(x)) != (y := _shown(y)):
                 raise AssertionError(f"in call {call + 1}, {label} is {x!s:.999}, not {y!s:.999}")
     return report
+
+
+def _bits(leaf: object) -> object:
+    return (leaf.facts, np.asarray(leaf.data).tobytes()) if isinstance(leaf, Numbers) else leaf
+
+
+def _shown(leaf: object) -> object:
+    """The shortest text of a float tells all its bits apart, but for those of a NaN."""
+    return (leaf.facts, repr(np.asarray(leaf.data).tolist())) if isinstance(leaf, Numbers) else leaf
 
 
 def _observed(function: Callable[..., Any], arguments: Any) -> dict[str, Any]:
@@ -83,12 +93,7 @@ def _observed(function: Callable[..., Any], arguments: Any) -> dict[str, Any]:
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         raised = repr(error), {x.name: x.lineno for x in frames if "opgauge" not in x.filename}
-    leaves = Walk({"arguments": arguments, "result": result}, "").leaves
-    # The shortest text of a float tells all its bits apart, but for those of a NaN.
-    return {"the exception": raised} | {
-        label: (x.facts, repr(np.asarray(x.data).tolist())) if isinstance(x, Numbers) else x
-        for label, x in leaves.items()
-    }
+    return {"the exception": raised} | Walk({"arguments": arguments, "result": result}, "").leaves
 
 
 def _smaller(program: LoopProgram) -> Iterator[LoopProgram]:
