@@ -180,12 +180,12 @@ def float_power(x: Expr, y: Expr) -> Expr:
     """The C library's `pow`, which for about one `x` in a thousand is not `x * x` when `y` is 2."""
     if not _POW_IS_CLOSE or x.dtype != F64 or y is not const(2, F64):
         return call("pow", x, y)
-    # From 2**-72 to 2**66, what it rounds is off by under 0.013 * 2**-53 of itself, so it gives
-    # `x * x` unless that is nearly a tie. Above, the scaling overflows; below, 2**-125 tips it.
-    square = x * x
-    error = prim("fma", abs(prim("fma", x, x, -square)) * 2.0**1012, 2.0**-1012, 2.0**-125)
-    is_safe = square + prim("fma", square, 0.013 * 2.0**-53, error) <= square
-    return rarely(~is_safe, "pow", (x, y), square)
+    # What it rounds is off by under 0.0135 ULP: five roundings of 2**-62, the product that it drops
+    # (2**-61.5) and, without FMA, one of 2**-61. So it agrees unless the square is that near a tie.
+    # A square so small that its error would underflow is tipped by 2**-900, and so fails the test.
+    square = prim("fma", x, x, 2.0**-900)
+    moved = prim("fma", prim("fma", x, x, -square), 1 / (1 - 2 * 0.0135), square)
+    return rarely((moved < square) | (moved > square), "pow", (x, y), square)
 
 
 def _finite(cx: Context, x: Expr) -> Expr:
