@@ -135,6 +135,35 @@ def test_a_rare_statement_that_is_not_modelled_leaves_and_comes_back():
     assert sum(count for segment, count in report.runs.items() if segment.loop) >= 3
 
 
+def skips_calls(n, period):
+    seen = set()
+    for i in range(n):
+        if i % period == 0:
+            seen.add(abs(min(i, n - i)) + max(int(math.sqrt(i)), abs(i), min(i, 3), len(seen)))
+    return seen
+
+
+def breaks_early(n, period):
+    found = {}
+    for i in range(n):
+        for j in range(n):
+            if j > i % 3:
+                break
+        if i % period == 0:
+            found[i] = j
+    return found
+
+
+@pytest.mark.parametrize("function", [skips_calls, breaks_early])
+@pytest.mark.parametrize(("period", "stays"), [(9, False), (2000, True)])
+def test_a_loop_that_keeps_leaving_settles_into_python(function, period, stays):
+    compiled, report = watched(function)
+    for _ in range(2):
+        assert compiled(20_000, period) == function(20_000, period)
+    assert report.loops and report.finished_in_python != stays
+    assert sum(count for segment, count in report.runs.items() if segment.loop) < 100
+
+
 def test_numbers_are_appended_without_leaving():
     def function(x, first, second):
         best = 0

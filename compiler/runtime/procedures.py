@@ -23,8 +23,8 @@ from opgauge.compiler.runtime.pool import c_api
 
 _SIGNATURE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ALIGNMENT = 64
-# Signals are looked at after this much work. A unit is an instruction or an element.
-FUEL = 2_000_000
+# Signals are looked at after this much work. A unit is what NumPy takes for one element.
+FUEL = 4_000_000
 LOG_ENTRIES, LOG_WORDS = 1024, 5  # an entry is its kind, then the numbers
 _LOOK_SECONDS = 0.002  # how often the guards are checked again, which costs far more than a pause
 # Longer code is mostly sweeps, which LLVM's slower passes do not improve.

@@ -38,7 +38,7 @@ MAX_TRANSLATIONS = 8
 # Of source. LLVM takes about half a second for so many, and Numba several.
 MAX_LINES = {"cpu": 7000, "numba": 500}
 # Rough nanoseconds: for going in and out, and what Python would take for a unit of work.
-ENTRY_COST, UNIT_GAIN = 5000, 10
+ENTRY_COST, UNIT_GAIN = 5000, 0.5
 # As plain numbers, since an enum is slow to look into.
 _SPECIAL, _UNSUITED, _REASONS = int(Reason.SPECIAL), int(Reason.UNSUITED), len(Reason)
 _resumable = lru_cache(maxsize=256)(resumable)
@@ -97,6 +97,7 @@ def _translate_once(
         raise Refused(str(error)) from error
     if not walker.heads[point.index].came_back or graph.statements or graph.effects:
         raise Refused("no pass of it comes to an end")
+    cx.charge_blocks()
     return cx
 
 

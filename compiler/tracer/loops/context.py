@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,7 +30,6 @@ from opgauge.compiler.loops.integers import (
     at_pass,
     below,
     bounds,
-    combine,
     integer,
     known,
     minus,
@@ -42,7 +42,6 @@ from opgauge.compiler.tracer.loops.exits import RUN, Exit, Position, Reason, Sav
 from opgauge.compiler.tracer.loops.inputs import Inputs
 from opgauge.compiler.tracer.loops.values import (
     Array,
-    Cursor,
     Made,
     Memory,
     dense_strides,
@@ -57,7 +56,9 @@ from opgauge.compiler.tracer.state.variables import ConstantVariable, Variable
 # From this size on, a graph's kernels, which are fused and use every core, do better.
 LARGE = 2**15
 MAX_WRONG_LINES = 2
+SCALAR_FUEL = 8 * FUEL  # native code gains far more on Python's instructions than on NumPy's loops
 _NEAR, _FAR = 1024, integer(2**62)
+_NUMPY_CALL = integer(1000)  # in units of work
 
 Line = tuple[CodeType, int]
 # Takes a reduction, its arguments and keywords, and an array that holds its result.
@@ -145,6 +146,7 @@ class Context:
         self.log = 0  # the first of its words, if there are appends
         self.problems: list[str] = []  # why paths were left to Python
         self.steps = self.sweeps = 0
+        self.work = Counter[Block]()  # what Python would take for the instructions of each
         self._when = TRUE
         self._paused_in: Block | None = None
 
@@ -160,9 +162,7 @@ class Context:
                 save, checkpoint.block = Saver(self.graph, code), block
                 code.write(word(Word.REASON), block.parameter(I64))
                 code.write(word(Word.EXIT), integer(len(self.exits)))
-                cursors = (x for at in checkpoint.frames for x in at.stack if isinstance(x, Cursor))
-                spent = combine((code.spend(ZERO), 1), *((x.unspent, -1) for x in cursors))
-                code.write(word(Word.SPENT), spent)
+                code.write(word(Word.SPENT), code.spend(ZERO))
                 self.exits.append(save.exit(checkpoint.frames, checkpoint.dropped))
         return Jump(checkpoint.block, (reason if isinstance(reason, Expr) else integer(reason),))
 
@@ -285,10 +285,16 @@ class Context:
         self.requests.append(Saver(self.graph, self.code).call(call))
         self.ask(len(Request) + len(self.requests) - 1)
 
-    def spend(self, work: Expr) -> None:
-        """Adds to the work done, and pauses once that is much."""
-        total, self._paused_in = self.code.spend(work), self.code.block
-        with self.code.rarely(total > FUEL):
+    def charge_blocks(self) -> None:
+        """Comes last. Each block counts its own work, so a branch that is skipped adds none."""
+        for block, work in self.work.items():
+            with self.code.at(block):
+                self.code.spend(integer(work))
+
+    def pause_after(self, limit: int = SCALAR_FUEL) -> None:
+        """Lets Python have a turn, if so much work has been done since its last."""
+        total = self.code.spend(ZERO)
+        with self.code.rarely(total > limit):
             self.ask(Request.PAUSE, refusal=Reason.LEFT)
             self.code.spend(-total)
 
@@ -302,12 +308,10 @@ class Context:
                 if not self.code.knows(is_small := at_most(size, integer(LARGE))):
                     self.code.require(is_small, self.exit(self.start, Reason.UNSUITED))
         since = takewhile(lambda block: block is not self.head, self.code.block.ancestors())
-        if now is not None and any(
-            block is self._paused_in for block in since
-        ):  # once in a pass is enough
-            self.code.spend(plus(size, integer(64)))
-        else:
-            self.spend(plus(size, integer(64)))
+        self.code.spend(plus(size, _NUMPY_CALL))
+        if now is None or self._paused_in not in since:  # once in a pass is enough
+            self._paused_in = self.code.block
+            self.pause_after(FUEL)
 
     def allocate(self, dtype: DType, shape: Sequence[Expr]) -> Array:
         """Each place in the code has its own buffers, and takes one that is not being carried."""

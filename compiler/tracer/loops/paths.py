@@ -18,12 +18,11 @@ from opgauge.compiler.loops.integers import (
     least,
     minus,
     plus,
-    times,
 )
-from opgauge.compiler.runtime.procedures import FUEL
 from opgauge.compiler.tracer.bytecode.flow import loops_of, stored_in
 from opgauge.compiler.tracer.loops import arrays, merging
 from opgauge.compiler.tracer.loops.context import (
+    SCALAR_FUEL,
     AlwaysSpecial,
     Checkpoint,
     Context,
@@ -43,7 +42,9 @@ from opgauge.compiler.tracer.state.variables import (
     Variable,
 )
 
-_CALL_WORK, _FEW_PASSES = 50, 16
+# Units of work for an instruction, and for one that Python hands to NumPy or to a function.
+STEP_WORK, CALL_WORK = 6, 80
+_FEW_PASSES = 16
 
 
 class Edge(NamedTuple):
@@ -58,7 +59,6 @@ class Brief(NamedTuple):
     """A `while` that may do without its `pause`, if it makes at `most` so many passes."""
 
     pause: Branch
-    sweeps: int  # how many came before it. They rely on the pause
     most: int
     line: Line
 
@@ -74,7 +74,6 @@ class Head:
     # A long `for` goes in stretches, and between two goes back to `outer` to look at signals.
     outer: Head | None = None
     limit: Expr = ZERO
-    weight: int = 0  # the work that was counted in advance for each pass
     brief: Brief | None = None
     came_back: bool = False
 
@@ -168,50 +167,49 @@ class Paths(Frame):
         self.cx.code.block.end = Jump(block, tuple(flows[x] for x in block.parameters))
 
     def _open(self, span: range) -> None:
-        cx, code, weight = self.cx, self.cx.code, len(span)
+        cx, code = self.cx, self.cx.code
         steps = [step.name for index in span for step in self.listing.instructions[index].steps]
-        weight += _CALL_WORK * steps.count("call")
+        weight = STEP_WORK * len(span) + CALL_WORK * steps.count("call")
         is_innermost = not any(x in span[1:] for x in self.loops)
         if steps[0] != "for_iter":
             self._open_while(span, weight, is_innermost)
             return
         if not isinstance(cursor := self.stack[-1], Cursor):
             raise Refused(f"iteration over {describe(cursor)}")
-        count, stretch = cursor.series.length, FUEL // weight + 1
+        count, stretch = cursor.series.length, SCALAR_FUEL // weight + 1
         is_tiny = is_innermost and bounds(count)[1] <= _FEW_PASSES
         # Setting up stretches costs an inner loop as much as several passes.
         seems_short = is_innermost and cx.head and cx.inputs.largest < stretch
         is_short = is_tiny or (seems_short and cx.assume(at_most(count, integer(stretch))))
         if is_short and not is_tiny:
-            cx.spend(times(count, integer(weight)))
+            cx.pause_after()
         checkpoint, before, outer, limit = self.here(), code.go_on(), None, count
         if not is_short:
             carried, outer = len(cx.carried), self._head(span, is_for=True)
-            limit = least(count, plus(at := self._cursor.position, integer(stretch)))
-            cx.spend(times(minus(limit, at), integer(weight)))
+            limit = least(count, plus(self._cursor.position, integer(stretch)))
+            cx.pause_after()
             del cx.carried[carried:]
         head = self.heads[span.start] = self._head(span, is_for=True)
         head.outer, head.limit, counter = outer, limit, self._cursor.position
-        head.weight = 0 if is_tiny else weight
         assert isinstance(counter, Register)
         head.counted = Counted(before, checkpoint, counter, count, cx.counted)
 
     def _open_while(self, span: range, weight: int, is_innermost: bool) -> None:
         cx, entering = self.cx, self.slots.copy()
-        steps, most = cx.lessons.steps, FUEL // weight
+        steps, most = cx.lessons.steps, SCALAR_FUEL // weight
         counts = any(steps.get(self._key(n)) for n in range(len(entering)))
         if may_be_short := is_innermost and counts and cx.inputs.largest < most and cx.may_assume():
-            cx.spend(integer(weight))
+            cx.pause_after()
         checkpoint, before = self.here(), cx.code.go_on()
         head = self.heads[span.start] = self._head(span, is_for=False)
         for n in head.varying:
             step, register = steps.get(self._key(n)), _as_int(head.places[n])
             if step and isinstance(register, Register) and (start := _as_int(cx.read(entering[n]))):
                 cx.moving[register] = Moving(before, checkpoint, start, step)
-        cx.spend(integer(weight))
+        cx.pause_after()
         if may_be_short:
             assert isinstance(head.block.end, Branch)
-            head.brief = Brief(head.block.end, cx.sweeps, most, cx.line)
+            head.brief = Brief(head.block.end, most, cx.line)
 
     def _end_pass(self, head: Head, values: list[Variable]) -> None:
         """Of a `while`. If each pass moves along a short axis, it need not look at signals."""
@@ -229,7 +227,7 @@ class Paths(Frame):
         movers = (cx.moving.get(x) for x in head.block.parameters)
         for moving in filter(None, movers):
             sizes = [size for block, size in moving.limits if block in passed]
-            if sizes and cx.sweeps == brief.sweeps:
+            if sizes:
                 cx.line, is_short = brief.line, at_most(sizes[0], integer(brief.most))
                 cx.assume_before(moving.before, moving.checkpoint, is_short)
                 head.block.end, head.brief = brief.pause.other, brief

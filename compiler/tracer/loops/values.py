@@ -117,7 +117,6 @@ class Cursor(Variable):
 
     series: Series
     position: Expr
-    unspent: Expr = ZERO  # work that has been counted for the passes still to come
 
 
 class Memory(NamedTuple):

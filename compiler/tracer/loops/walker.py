@@ -6,9 +6,9 @@ import inspect
 from collections.abc import Mapping, Sequence
 from types import FunctionType
 
-from opgauge.compiler.loops.control import ONE, ZERO
+from opgauge.compiler.loops.control import ONE
 from opgauge.compiler.loops.expr import FALSE, TRUE
-from opgauge.compiler.loops.integers import integer, minus, plus, times
+from opgauge.compiler.loops.integers import plus
 from opgauge.compiler.tracer.bytecode import primitives
 from opgauge.compiler.tracer.bytecode.decoding import Apply, Branch, Call, Literal
 from opgauge.compiler.tracer.loops import arrays, calls
@@ -19,8 +19,16 @@ from opgauge.compiler.tracer.loops.context import (
 )
 from opgauge.compiler.tracer.loops.creation import is_list, is_none
 from opgauge.compiler.tracer.loops.exits import Reason, finished
-from opgauge.compiler.tracer.loops.paths import Edge, Paths
-from opgauge.compiler.tracer.loops.values import Cursor, Made, Number, Series, Unbound, either
+from opgauge.compiler.tracer.loops.paths import CALL_WORK, STEP_WORK, Edge, Paths
+from opgauge.compiler.tracer.loops.values import (
+    Array,
+    Cursor,
+    Made,
+    Number,
+    Series,
+    Unbound,
+    either,
+)
 from opgauge.compiler.tracer.numpy.elementwise import IN_PLACE
 from opgauge.compiler.tracer.python import calls as python_calls
 from opgauge.compiler.tracer.python.interpreter import MAX_DEPTH, Trace, split_call
@@ -87,6 +95,7 @@ class Walker(Paths):
         cx, block = self.cx, self.cx.code.block
         length, checkpoint, self._falls = len(block.statements), cx.checkpoint, True
         cx.steps += 1
+        cx.work[block] += STEP_WORK
         if cx.steps > MAX_STEPS or cx.sweeps > MAX_SWEEPS:
             raise Refused("it is too long")
         try:
@@ -120,8 +129,7 @@ class Walker(Paths):
         self._go(target, Made(finished, (cursor,)) if cursor.series is self.given else NONE)
         code.block = body
         try:
-            left = times(minus(head.limit, at), integer(head.weight)) if head else ZERO
-            self.stack += [Cursor(cursor.series, plus(at, ONE), left), cursor.series.item(at)]
+            self.stack += [Cursor(cursor.series, plus(at, ONE)), cursor.series.item(at)]
         except (GraphBreak, AlwaysSpecial) as error:
             raise Refused(str(error)) from error
         self._go(self.index + 1)
@@ -197,6 +205,7 @@ class Walker(Paths):
         self._pop(step.pops)
         if step.results == 0 or step.function in IN_PLACE:
             self._settle()
+        cx.work[cx.code.block] += CALL_WORK * any(isinstance(x, Array) for x in operands)
         result = handler(cx, *operands)
         results = [result] if step.results is None else list(getattr(result, "items", ()))
         if step.null is not None:
@@ -207,6 +216,7 @@ class Walker(Paths):
         cx = self.cx
         callee, args, kwargs = split_call(step, self._pop(step.arguments + 2))
         callee = cx.read(callee)
+        cx.work[cx.code.block] += CALL_WORK
         if step.starred or getattr(callee, "value", None) is iter:
             raise GraphBreak("this call is not modelled here")
         if handler := calls.handler_of(callee):
