@@ -308,6 +308,20 @@ def test_freed_memory_is_not_hoarded():
     assert script(code) == "True True\n"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_optimising_a_loop_leaves_no_memory_behind():
+    code = """
+    from opgauge.compiler.runtime import native
+    def resident_after(count):
+        for _ in range(count):
+            native.assemble("define void @task0() { ret void }", opt=2, level=2)
+        return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGE_SIZE") >> 10
+    before = resident_after(150)
+    print(resident_after(150) - before)
+    """
+    assert int(script(code)) < 400
+
+
 def test_code_outlives_the_engine_that_loaded_it():
     x = np.arange(5, dtype=np.float32)
     run = compile(graph_of(lambda b, x: x * 41, x.shape))

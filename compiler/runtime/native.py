@@ -9,6 +9,7 @@ from functools import cache, lru_cache
 from typing import NamedTuple, TypeAlias
 
 import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
 
 # ORC refuses a library name that it has seen before, even after that library is gone.
 _library_numbers = itertools.count()
@@ -102,6 +103,9 @@ def assemble(
         builder = llvm.create_pass_builder(machine, options)
         passes = builder.getModulePassManager() if level else _passes(export is not None)
         passes.run(module, builder)
+        if level:  # `close` frees nothing here, as a base class hides the method that would
+            NewPassManager._dispose(passes)
+            passes.detach()
         return bytes(machine.emit_object(module))
 
 

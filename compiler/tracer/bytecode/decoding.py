@@ -155,7 +155,7 @@ def decode(code: CodeType) -> Listing:
     return _decode(code, id(code))  # code objects from different files can be equal
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def _decode(code: CodeType, identity: int) -> Listing:
     groups = _groups(dis.get_instructions(code))
     indices = {each.offset: i for i, group in enumerate(groups) for each in group}

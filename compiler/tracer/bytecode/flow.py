@@ -11,7 +11,7 @@ def _goes_on(instruction: Instruction) -> bool:
     return not raises and not any(step.name in ("jump", "return") for step in instruction.steps)
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=256)
 def loops_of(listing: Listing) -> dict[int, range]:
     """The instructions of each loop, by its first. Exception handlers are left out."""
     reached, returns = {0}, []
