@@ -142,6 +142,15 @@ def test_each_outcome_of_a_step_is_carried_on(freedom, build, x, allowed, refuse
         assert not verdict(build, f32(x), [result], freedom, **options).ok, result
 
 
+def test_a_zero_that_was_rounded_may_have_either_sign():
+    def angle(x):
+        return ops.arctan2(ops.log(ops.exp(x)), x)
+
+    x = np.array([-0.0, 1, 2], np.float32)
+    assert verdict(angle, x, [-np.pi, np.pi / 4, np.pi / 4]).ok
+    assert not verdict(angle, x, [20, np.pi / 4, np.pi / 4]).ok
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("freedoms", [(), *zip(FREEDOMS), FREEDOMS], ids="+".join)
 def test_the_largest_number_is_no_overflow(freedoms, dtype):

@@ -204,7 +204,7 @@ def _corners(
             unknown = unknown | (radius == np.inf)
             low, high = points = [*around(centre, radius)]
             if ((low <= 0) & (high >= 0) & (radius > 0)).any():  # poles and kinks lie at zero
-                points.append(np.where(radius > 0, np.clip(0.0, low, high), centre))
+                points += [np.where(radius > 0, np.clip(x, low, high), centre) for x in (0.0, -0.0)]
             if meet and len(centres) == 2:  # equality holds only in between
                 other = centres[1 - position]
                 points.append(np.where(other == other, np.clip(other, low, high), centre))
