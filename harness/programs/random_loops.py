@@ -194,9 +194,9 @@ def arguments(seed):
     m, w = rng.normal(size=(n, n)).astype(np.{real}){m}, rng.integers(1, 9, (n, n), np.{first})
     text, word = rng.bytes(n), "".join(rng.choice(list("abc"), n))
     c = (rng.normal(size=n) + 1j * rng.normal(size=n)).astype(np.result_type(a, 1j))
-    return n, a, b, c, u, v, m, w, rng.permutation(n), text, word, [], reals
+    return n, a, b, c, a + 1, u, v, m, w, rng.permutation(n), text, word, [], reals
 """
-_START = "k, q, x, y, t, g, i0 = 1, {q}, 0.0, {y}, a * 1, 1j, 2"
+_START = "k, q, x, y, t, g, i0 = 1, {q}, 0.0, {y}, {t}, 1j, 2"
 _RESULTS = "return k, q, x, y, t, g, b, {names}"
 
 
@@ -207,7 +207,7 @@ class LoopProgram:
 
     @property
     def source(self) -> str:
-        header = "def function(n, a, b, c, u, v, m, w, p, text, word, log, reals):"
+        header = "def function(n, a, b, c, t, u, v, m, w, p, text, word, log, reals):"
         function = "\n    ".join([header, *self.body])
         return f"{PRELUDE}\n\n{self.arguments}\n\n{function}\n"
 
@@ -282,7 +282,11 @@ def random_loop_program(seed: int, max_statements: int = 8) -> LoopProgram:
     if writer.choice.random() < 0.5:  # then the variables show where an exception came
         handler = "    log.append((repr(error), error.__traceback__.tb_lineno))"
         loop = ["try:", *(f"    {line}" for line in loop), "except Exception as error:", handler]
-    start = _START.format(q=pick(["0", "5", "u[0]", "2**62"]), y=pick(["1", "1.5", "a[0]"]))
+    start = _START.format(
+        q=pick(["0", "5", "u[0]", "2**62"]),
+        y=pick(["1", "1.5", "a[0]"]),
+        t=pick(["t", "t", "t", "a * 1"]),
+    )
     assigned = [name for name in ("z", "r", "i1") if any(f" {name} " in line for line in loop)]
     names = ", ".join(name for name in assigned if writer.choice.random() < 0.5)
     return LoopProgram(arguments, (start, *loop, _RESULTS.format(names=names).rstrip(", ")))
