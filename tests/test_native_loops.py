@@ -212,6 +212,42 @@ def test_an_assignment_between_crossing_views_is_numpys():
     check(function, np.arange(400).reshape(20, 20))
 
 
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int8])
+def test_medians_sorts_and_searches_are_numpys(dtype):
+    def function(x, found):
+        for i in range(1, len(x)):
+            row = x[i, ::-1][: i % 9 + 1]
+            found.append((np.median(row), np.median(x[i - 1 : i + 1]), np.sort(row)[i % 2 - 1]))
+            found.append((np.searchsorted(row, x[0, i % 9]), row.searchsorted(0.5, side="right")))
+
+    values = [0.0, -0.0, -0.0, 1, -2, 100, 127] + [3e38, -np.inf, 1e-45] * (dtype != np.int8)
+    x = np.random.default_rng(0).choice(values, (200, 9)).astype(dtype)
+    x[-2, -1] = 0 if dtype == np.int8 else np.nan
+    (compiled, report), wanted, got = watched(function), [], []
+    with np.errstate(all="ignore"):
+        function(x, wanted), compiled(x, got)
+    assert repr(got) == repr(wanted)
+    assert list(report.runs.values()) == [1] * len(report.runs) and report.loops
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.complex64, np.int32])
+def test_linear_algebra_is_numpys_up_to_a_singular_matrix(dtype):
+    def function(stack, out):
+        for i, a in enumerate(stack):
+            out[i, 3] = np.linalg.det(a)
+            inverse, x = np.linalg.inv(a.T), np.linalg.solve(a, a[::-1, 1] + 1)
+            out[i, :3] = inverse + x + np.linalg.cholesky(a)
+            out[i, :3, :2] -= np.linalg.solve(a[::-1], inverse[:, 1:])
+
+    stack = (np.random.default_rng(0).random((30, 3, 3)) * 5 + 20 * np.eye(3)).astype(dtype)
+    stack[25] = 1
+    (compiled, report), outs = watched(function), np.ones((2, 30, 4, 3), np.result_type(dtype, 0.5))
+    for version, out in zip((function, compiled), outs):
+        with pytest.raises(np.linalg.LinAlgError, match="Singular"):
+            version(stack, out)
+    assert outs[0].tobytes() == outs[1].tobytes() and report.loops
+
+
 def cancelling(x, out):
     for i in range(2, len(x)):
         out[i] = 1 if np.sum(x[:i] - x[:i].mean()) > 0 else x[:i] @ x[:i][::-1]

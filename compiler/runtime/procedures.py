@@ -23,8 +23,6 @@ from opgauge.compiler.runtime.pool import c_api
 
 _SIGNATURE = ctypes.PYFUNCTYPE(None, ctypes.c_void_p)
 _ALIGNMENT = 64
-# Signals are looked at after this much work. A unit is what NumPy takes for one element.
-FUEL = 4_000_000
 LOG_ENTRIES, LOG_WORDS = 1024, 5  # an entry is its kind, then the numbers
 _LOOK_SECONDS = 0.002  # how often the guards are checked again, which costs far more than a pause
 # Longer code is mostly sweeps, which LLVM's slower passes do not improve.
@@ -40,7 +38,7 @@ class Word(enum.IntEnum):
 class Request(enum.IntEnum):
     """Higher numbers are a procedure's own."""
 
-    PAUSE = 0
+    PAUSE = 0  # with the work done since the last
     GROW = 1
 
 
@@ -107,7 +105,7 @@ class Run:
 
     # Native code asks for the truth of this object, since that returns no reference to look after.
     ASK = ctypes.cast(c_api("PyObject_IsTrue", None), ctypes.c_void_p).value
-    _pauses, _next_look, _is_over = 0, 0.0, False
+    _work, _next_look, _is_over = 0, 0.0, False
 
     def __init__(
         self, setting: Setting, inputs: bytes, names: Mapping[str, Any], state: Sequence[object]
@@ -134,7 +132,7 @@ class Run:
         if self._setting.appends:
             self._empty_log()
         exit, reason, spent = _COMMON.unpack_from(self.table, self.middle - _COMMON.size)[-3:]
-        return exit, reason, spent + self._pauses * FUEL
+        return exit, reason, spent + self._work
 
     def __bool__(self) -> bool:
         request, first, second = _COMMON.unpack_from(self.table, self.middle - _COMMON.size)[:3]
@@ -146,7 +144,7 @@ class Run:
             finally:
                 self._built.clear()
             return True
-        return self._grow(first, second) if request else self._may_go_on()
+        return self._grow(first, second) if request else self._may_go_on(first)
 
     def _empty_log(self) -> None:
         words, (*_, appends, first) = self._words, self._setting
@@ -163,9 +161,9 @@ class Run:
         for n in kinds.tolist():
             lists[n].append(next(items[n]))
 
-    def _may_go_on(self) -> bool:
+    def _may_go_on(self, work: int) -> bool:
         """A signal handler or another thread may have changed what the loop has read."""
-        self._pauses += 1
+        self._work += work
         if time.monotonic() < self._next_look:
             return True
         self._next_look = time.monotonic() + _LOOK_SECONDS

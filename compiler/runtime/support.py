@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from opgauge.compiler.ir import DType
 from opgauge.compiler.runtime import native
 from opgauge.compiler.runtime.cache import cached
 from opgauge.compiler.runtime.pool import c_api
@@ -24,7 +25,8 @@ _METH_FASTCALL = 0x80
 _HEADER = object.__basicsize__
 # Positions in NumPy's C API table, which are part of its ABI.
 _NUMPY_SLOTS = {"PyArray_NewFromDescr": 94, "PyArray_EquivTypes": 182, "PyDataMem_SetHandler": 304}
-_DEFAULT_HANDLER_SLOT = 306
+_DEFAULT_HANDLER_SLOT, _DTYPE_FUNCTIONS_SLOT = 306, 365
+_SORT_FIELD = 33  # of PyArray_ArrFuncs, whose layout is part of it too
 _PYTHON_FUNCTIONS = (
     *("PyTuple_New", "PyTuple_SetItem", "Py_IncRef", "Py_DecRef", "PyErr_NoMemory"),
     *("PyEval_SaveThread", "PyEval_RestoreThread", "PyErr_CheckSignals"),
@@ -33,6 +35,7 @@ _PYTHON_FUNCTIONS = (
 _ALLOCATOR = ("block_malloc", "block_calloc", "block_realloc", "block_free")
 _EXPORTS = ("launch", "objects", "serve", "workers", "worker_count", "unclaimed", "busy")
 _HANDLER_NAME = b"mem_handler"
+_contents = c_api("PyCapsule_GetPointer", c_void_p, c_void_p, ctypes.c_char_p)
 
 
 class _Handler(ctypes.Structure):
@@ -86,14 +89,24 @@ def _source() -> str:
     )
 
 
-def _link(data: bytes) -> native.Library:
-    def word(address: int) -> int:
-        return c_int64.from_address(address).value
+def _word(address: int) -> int:
+    return c_int64.from_address(address).value
 
-    contents = c_api("PyCapsule_GetPointer", c_void_p, c_void_p, ctypes.c_char_p)
-    table = contents(id(importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API), None)
-    imports = {name: word(table + 8 * slot) for name, slot in _NUMPY_SLOTS.items()}
-    default = contents(word(word(table + 8 * _DEFAULT_HANDLER_SLOT)), _HANDLER_NAME)
+
+def _from_numpy(slot: int) -> int:
+    table = importlib.import_module("numpy._core._multiarray_umath")._ARRAY_API
+    return _word(_contents(id(table), None) + 8 * slot)
+
+
+def sort_function(dtype: DType) -> int:
+    """The address of what `np.sort` calls with the data and their count, or 0 if there is none."""
+    functions = ctypes.PYFUNCTYPE(c_void_p, py_object)(_from_numpy(_DTYPE_FUNCTIONS_SLOT))(dtype)
+    return _word(functions + 8 * _SORT_FIELD)
+
+
+def _link(data: bytes) -> native.Library:
+    imports = {name: _from_numpy(slot) for name, slot in _NUMPY_SLOTS.items()}
+    default = _contents(_word(_from_numpy(_DEFAULT_HANDLER_SLOT)), _HANDLER_NAME)
     imports["numpy_malloc"], *_, imports["numpy_free"] = _Handler.from_address(default).functions
     for name in _PYTHON_FUNCTIONS:
         imports[name] = ctypes.cast(c_api(name, None), c_void_p).value or 0

@@ -37,7 +37,7 @@ from opgauge.compiler.loops.integers import (
     set_in,
     times,
 )
-from opgauge.compiler.runtime.procedures import FUEL, Append, Request, Run, Word
+from opgauge.compiler.runtime.procedures import Append, Request, Run, Word
 from opgauge.compiler.tracer.loops.exits import RUN, Exit, Position, Reason, Saver, Script
 from opgauge.compiler.tracer.loops.inputs import Inputs
 from opgauge.compiler.tracer.loops.values import (
@@ -56,6 +56,8 @@ from opgauge.compiler.tracer.state.variables import ConstantVariable, Variable
 # From this size on, a graph's kernels, which are fused and use every core, do better.
 LARGE = 2**15
 MAX_WRONG_LINES = 2
+# Signals are looked at after this much work. A unit is what NumPy takes for one element.
+FUEL = 4_000_000
 SCALAR_FUEL = 8 * FUEL  # native code gains far more on Python's instructions than on NumPy's loops
 _NEAR, _FAR = 1024, integer(2**62)
 _NUMPY_CALL = integer(1000)  # in units of work
@@ -295,7 +297,7 @@ class Context:
         """Lets Python have a turn, if so much work has been done since its last."""
         total = self.code.spend(ZERO)
         with self.code.rarely(total > limit):
-            self.ask(Request.PAUSE, refusal=Reason.LEFT)
+            self.ask(Request.PAUSE, total, refusal=Reason.LEFT)
             self.code.spend(-total)
 
     def work_on(self, shape: Sequence[Expr], cost: int = 1) -> None:
@@ -309,7 +311,7 @@ class Context:
                     self.code.require(is_small, self.exit(self.start, Reason.UNSUITED))
         since = takewhile(lambda block: block is not self.head, self.code.block.ancestors())
         self.code.spend(plus(size, _NUMPY_CALL))
-        if now is None or self._paused_in not in since:  # once in a pass is enough
+        if now is None or self._paused_in not in list(since):  # once in a pass is enough
             self._paused_in = self.code.block
             self.pause_after(FUEL)
 

@@ -29,7 +29,7 @@ def append(cx: Context, target: ListVariable, item: Variable, /) -> Variable:
         raise GraphBreak("what is appended is not modelled here")
     cx.log = cx.log or code.reserve(1 + LOG_ENTRIES * LOG_WORDS)
     with code.rarely(code.read(word(cx.log)).eq(LOG_ENTRIES)):
-        cx.ask(Request.PAUSE, refusal=Reason.LEFT)
+        cx.ask(Request.PAUSE, ZERO, refusal=Reason.LEFT)
     count = code.read(word(cx.log))
     entry, kind = plus(times(count, integer(LOG_WORDS)), integer(cx.log + 1)), ZERO
     for picks in product(*options):

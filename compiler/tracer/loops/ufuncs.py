@@ -112,33 +112,54 @@ def _inner_loop(ufunc: np.ufunc, dtypes: tuple[DType, ...]) -> tuple[object, lis
     return capsule, list((ctypes.c_int64 * 3).from_address(_capsule_contents(capsule, _CALL_INFO)))
 
 
-def _in_numpy(cx: Context, ufunc: np.ufunc, operands: Sequence[Expr | Array]) -> Expr:
-    """Calls NumPy's inner loop, on scalars, vectors and dense arrays. The last is the output."""
-    code, count, out = cx.code, len(operands), operands[-1]
-    loop = _inner_loop(ufunc, tuple(x.dtype for x in operands))[1]
+def _run_loop(
+    cx: Context,
+    ufunc: np.ufunc,
+    places: Sequence[Place],
+    sizes: Sequence[Expr],
+    steps: Sequence[Expr],
+) -> None:
+    """Calls NumPy's inner loop. The steps are in bytes."""
+    loop = _inner_loop(ufunc, tuple(x.dtype for x in places))[1]
     function, context, data = map(cx.inputs.add, loop)
-    # A scalar gets a cache line, since NumPy takes a slower loop for operands that are near.
-    first, scalars = code.reserve(2 * count + 1), code.reserve(8 * count)
+    addresses, tables = [plus(x.base, x.offset * x.dtype.itemsize) for x in places], []
+    for values in (addresses, sizes, steps):
+        tables.append(_address(first := cx.code.reserve(len(values))))
+        for n, value in enumerate(values):
+            cx.code.write(word(first + n), value)
+    cx.invoke(function, context, *tables, data)
 
+
+def _address(at: int) -> Expr:
+    return plus(TABLE, integer(8 * at))
+
+
+def on_cores(
+    cx: Context, ufunc: np.ufunc, operands: Sequence[Array], sizes: Sequence[Expr]
+) -> None:
+    """One step of a ufunc that has a signature, whose letters have these sizes."""
+    steps = [times(step, integer(x.dtype.itemsize)) for x in operands for step in x.strides]
+    places = [x.place() for x in operands]
+    _run_loop(cx, ufunc, places, [ONE, *sizes], [ZERO] * len(operands) + steps)
+
+
+def _in_numpy(cx: Context, ufunc: np.ufunc, operands: Sequence[Expr | Array]) -> Expr:
+    """On scalars, vectors and dense arrays. The last is the output."""
+    code, out, places, steps = cx.code, operands[-1], [], []
     # NumPy gives one element that is updated in place no stride.
     is_updated = isinstance(out, Array) and out in operands[:-1]
     is_lone = equal(size_of(out.shape), ONE) if isinstance(out, Array) and is_updated else FALSE
-
-    def address(at: int) -> Expr:
-        return plus(TABLE, integer(8 * at))
-
-    for n, x in enumerate(operands):
-        own = Place(address(scalars + 8 * n), ZERO, x.dtype)
-        place = x.place() if isinstance(x, Array) else own
-        stride = ZERO if isinstance(x, Expr) else x.strides[0] if len(x.axes) == 1 else ONE
-        stride = select(is_lone, ZERO, stride)
+    for x in operands:
         if isinstance(x, Expr):
-            code.write(place, x)
-        code.write(word(first + n), plus(place.base, place.offset * place.dtype.itemsize))
-        code.write(word(first + count + n), times(stride, integer(x.dtype.itemsize)))
-    code.write(word(first + 2 * count), size_of(out.shape) if isinstance(out, Array) else ONE)
-    cx.invoke(function, context, *map(address, (first, first + 2 * count, first + count)), data)
-    return code.read(place) if isinstance(out, Expr) else ZERO
+            # It gets a cache line, since NumPy takes a slower loop for operands that are near.
+            places.append(Place(_address(code.reserve(8)), ZERO, x.dtype))
+            code.write(places[-1], x)
+        else:
+            places.append(x.place())
+        stride = ZERO if isinstance(x, Expr) else x.strides[0] if len(x.axes) == 1 else ONE
+        steps.append(times(select(is_lone, ZERO, stride), integer(x.dtype.itemsize)))
+    _run_loop(cx, ufunc, places, [size_of(out.shape) if isinstance(out, Array) else ONE], steps)
+    return code.read(places[-1]) if isinstance(out, Expr) else ZERO
 
 
 def of_scalars(cx: Context, ufunc: np.ufunc, is_operator: bool, *xs: Option) -> Option:
