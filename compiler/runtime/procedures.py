@@ -149,12 +149,13 @@ class Run:
     def _empty_log(self) -> None:
         words, (*_, appends, first) = self._words, self._setting
         start, words[first], count = self.middle + 8 * first + 8, 0, words[first]
-        entries = np.frombuffer(self.table, np.int64, count * LOG_WORDS, start).reshape(
-            -1, LOG_WORDS
-        )
+        if not count:
+            return
+        entries: Array = np.ndarray((count, LOG_WORDS), np.int64, self.table, start)
         kinds = entries[:, 0]
-        if count and (kinds == kinds[0]).all():
-            self.names[appends[kinds[0]].name].extend(appends[kinds[0]].items(entries))
+        if len(appends) == 1 or not np.count_nonzero(kinds != kinds[0]):
+            only = appends[kinds[0]]
+            self.names[only.name].extend(only.items(entries))
             return
         items = [iter(x.items(entries[kinds == n])) for n, x in enumerate(appends)]
         lists = [self.names[x.name] for x in appends]

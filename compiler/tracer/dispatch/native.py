@@ -37,8 +37,8 @@ if TYPE_CHECKING:
 MAX_TRANSLATIONS = 8
 # Of source. LLVM takes about half a second for so many, and Numba several.
 MAX_LINES = {"cpu": 7000, "numba": 500}
-# Rough nanoseconds: for going in and out, and what Python would take for a unit of work.
-ENTRY_COST, UNIT_GAIN = 5000, 0.5
+# Rough nanoseconds: for going in and out, for a log of appends, and Python's for a unit of work.
+ENTRY_COST, LOG_COST, UNIT_GAIN = 5000, 4000, 0.5
 # As plain numbers, since an enum is slow to look into.
 _SPECIAL, _UNSUITED, _REASONS = int(Reason.SPECIAL), int(Reason.UNSUITED), len(Reason)
 _resumable = lru_cache(maxsize=256)(resumable)
@@ -146,6 +146,7 @@ class _Runner:
     def __init__(self, point: Point, cx: Context, native: Callable[[int], None]) -> None:
         self.point, self.native, self.is_stale = point, native, False
         self.exits, self.assumptions = cx.exits, cx.assumptions
+        self.cost = ENTRY_COST + LOG_COST * bool(cx.appends)
         formats, names = zip(*cx.inputs.words)
         lines = list(map(str, dict.fromkeys(cx.graph.checks)))
         lines += ["names = locals()", f"return pack({', '.join(names)}), names"]
@@ -179,7 +180,7 @@ class _Runner:
             self.point.routine.session.wrong_lines.add(self.assumptions[reason - _REASONS])
             self.is_stale = True
         point, state = self._go_on(run, self.exits[exit], error, reason == _SPECIAL)
-        return point, state, work * UNIT_GAIN - ENTRY_COST
+        return point, state, work * UNIT_GAIN - self.cost
 
     def _go_on(
         self, run: Run, exit: Exit, error: BaseException | None, in_python: bool

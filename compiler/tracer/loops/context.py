@@ -58,7 +58,7 @@ LARGE = 2**15
 MAX_WRONG_LINES = 2
 # Signals are looked at after this much work. A unit is what NumPy takes for one element.
 FUEL = 4_000_000
-SCALAR_FUEL = 8 * FUEL  # native code gains far more on Python's instructions than on NumPy's loops
+SCALAR_FUEL = 6 * FUEL  # native code gains far more on Python's instructions than on NumPy's loops
 _NEAR, _FAR = 1024, integer(2**62)
 _NUMPY_CALL = integer(1000)  # in units of work
 

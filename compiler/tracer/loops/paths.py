@@ -43,7 +43,7 @@ from opgauge.compiler.tracer.state.variables import (
 )
 
 # Units of work for an instruction, and for one that Python hands to NumPy or to a function.
-STEP_WORK, CALL_WORK = 6, 80
+STEP_WORK, CALL_WORK = 4, 60
 _FEW_PASSES = 16
 
 

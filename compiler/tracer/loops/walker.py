@@ -216,7 +216,8 @@ class Walker(Paths):
         cx = self.cx
         callee, args, kwargs = split_call(step, self._pop(step.arguments + 2))
         callee = cx.read(callee)
-        cx.work[cx.code.block] += CALL_WORK
+        if calls.method_name(callee) != "append":  # Python still has to make those objects
+            cx.work[cx.code.block] += CALL_WORK
         if step.starred or getattr(callee, "value", None) is iter:
             raise GraphBreak("this call is not modelled here")
         if handler := calls.handler_of(callee):
