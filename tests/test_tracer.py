@@ -436,7 +436,8 @@ def test_explain_reports_graphs_kernels_guards_and_breaks():
     assert (len(report.graphs), report.kernels, report.result) == (1, 1, 54)
     assert [(b.reason, b.source) for b in report.breaks] == [("a call of print", "print(y)")]
     assert "type(x) is list" in report.guards
-    assert str(report).startswith("1 graph, 1 kernel, 1 break")
+    assert str(report).startswith(f"1 graph, 1 kernel, 1 break, {len(report.guards)} guards\n")
+    assert "type(x) is list" not in str(report)
 
 
 def test_trace_makes_one_graph_and_changes_nothing():

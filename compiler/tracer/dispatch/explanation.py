@@ -68,8 +68,9 @@ class Explanation:
     def __str__(self) -> str:
         counts = {"graph": len(self.graphs), "kernel": self.kernels, "break": len(self.breaks)}
         counts |= {"native loop": len(self.loops)} if self.loops else {}
+        counts["guard"] = len(self.guards)
         parts = [", ".join(f"{n} {word}{'s' * (n != 1)}" for word, n in counts.items())]
         parts += [str(graph).rstrip() for graph in self.graphs]
         parts += map(str, self.loops)
         parts += [f"break at {place}" for place in self.breaks]
-        return "\n\n".join([*parts, "\n    ".join(["guards:", *self.guards])])
+        return "\n\n".join(parts)
