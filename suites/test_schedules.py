@@ -50,6 +50,7 @@ def try_random_primitive(rng: np.random.Generator, schedule: IRSchedule) -> None
         ("vectorize", loop),
         ("unroll", min(own, key=lambda var: var.extent)),
         ("compute_inline", block.name),
+        ("write_out", block.name),
         ("rfactor", pick(rng, own), block.name),
         ("cache_read", block.name, pick(rng, sources)),
         ("cache_read", block.name, pick(rng, sources), pick(rng, own)),

@@ -29,7 +29,7 @@ def test_a_thousand_random_schedules_equal_the_reference(batch):
         arrays = random_inputs(rng, graph)
         assert_equals_reference(graph, arrays, compile_schedule(schedule)(*arrays))
         used.update(step.primitive for step in schedule.trace)
-    assert len(used) == 14
+    assert len(used) == 15
 
 
 @pytest.mark.parametrize("seed", range(40))

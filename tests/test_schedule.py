@@ -4,8 +4,16 @@ import numpy as np
 import pytest
 from random_programs import assert_equals_reference, random_inputs
 
-from opgauge import IRSchedule, NetBuilder, OpgaugeError, ScheduleBlockGraph, compile_schedule
+from opgauge import (
+    IRSchedule,
+    NetBuilder,
+    OpgaugeError,
+    ScheduleBlockGraph,
+    compile_schedule,
+    trace,
+)
 from opgauge.compiler.runtime.backends import CPU
+from opgauge.compiler.schedule.auto.cpu import schedule_for_cpu
 
 
 def program():
@@ -46,6 +54,7 @@ ROWS, COLUMNS = "doubled_i0", "doubled_i1"
         ("cache_read", ("total", "doubled"), "doubled_cached", serial(6, 10)),
         ("cache_write", ("total",), "total", serial(6)),
         ("compute_inline", ("doubled",), "total", serial(6, 10)),
+        ("write_out", ("total",), "total", serial(6)),
     ],
 )
 def test_a_primitive_changes_the_loops_and_not_the_results(primitive, args, block, expected):
@@ -94,6 +103,7 @@ def test_a_schedule_bound_to_a_gpu_does_not_run_on_a_cpu():
         ("unroll", ("nothing",), "unknown loop"),
         ("bind", (ROWS, "blockIdx.q"), "the axis must be"),
         ("compute_inline", ("total",), "total is a reduction"),
+        ("write_out", ("doubled",), "doubled is not a reduction"),
         ("compute_inline", ("centred",), "centred is an output"),
         ("compute_at", ("doubled", "centred_i0"), "must hold every reader"),
         ("reverse_compute_at", ("centred", "total_i1"), "finished in another iteration"),
@@ -172,3 +182,15 @@ def test_a_reader_cannot_follow_just_one_step_of_a_scan():
     schedule = IRSchedule(b.build(b.negative(running, name="reader")))
     with pytest.raises(OpgaugeError, match="one of several steps"):
         schedule.reverse_compute_at("reader", "running_i0")
+
+
+@pytest.mark.parametrize(("axes", "is_inlined"), [(3, True), (5, False)])
+def test_a_short_sum_is_inlined_into_the_reduction_that_reads_it(axes, is_inlined):
+    def nearest(a, b):
+        return np.sqrt(((a[:, None] - b) ** 2).sum(-1)).min(1)
+
+    arrays = np.random.default_rng(0).random((2, 37, axes), np.float32)
+    schedule = IRSchedule(graph := trace(nearest, *arrays))
+    schedule_for_cpu(schedule, 32)
+    assert any(step.primitive == "write_out" for step in schedule.trace) == is_inlined
+    assert_equals_reference(graph, list(arrays), compile_schedule(schedule)(*arrays))

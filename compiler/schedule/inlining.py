@@ -1,15 +1,20 @@
-"""The `compute_inline` primitive."""
+"""The primitives `compute_inline` and `write_out`."""
 
+import math
 from collections.abc import Sequence
+from functools import reduce
+from itertools import product
 from typing import Any
 
 from opgauge.compiler.loops.buffer import Buffer, Load, guarded
 from opgauge.compiler.loops.expr import Expr, Term
-from opgauge.compiler.loops.index import Var, substitute
-from opgauge.compiler.loops.stmt import Block, Kernel, blocks, map_blocks
+from opgauge.compiler.loops.index import Var, as_index, substitute
+from opgauge.compiler.loops.stmt import Block, Kernel, blocks, map_blocks, nest
 from opgauge.compiler.schedule.placement import require_movable, writer_counts
-from opgauge.compiler.schedule.tree import Site, with_body
+from opgauge.compiler.schedule.tree import Site, replace_stmt, with_body
 from opgauge.errors import ScheduleError
+
+MAX_TERMS = 64
 
 
 def compute_inline(kernel: Kernel, chosen: Sequence[Site]) -> Kernel:
@@ -24,6 +29,22 @@ def compute_inline(kernel: Kernel, chosen: Sequence[Site]) -> Kernel:
     inliner = _Inliner({site.block.buffer: site.block for site in chosen})
     staying = [stmt for stmt in kernel.body if blocks(stmt)[0].buffer not in inliner.definitions]
     return with_body(kernel, map_blocks(staying, lambda block: block.map(inliner.resolve)))
+
+
+def write_out(kernel: Kernel, site: Site) -> Kernel:
+    block, loops = site.block, [loop.var for loop in site.around]
+    if block.combiner is None or block.ordered:
+        raise ScheduleError(f"block {block.name} is not a reduction")
+    require_movable(site, writer_counts(kernel))
+    if math.prod(var.extent for var in block.carried) > MAX_TERMS:
+        raise ScheduleError(f"block {block.name} has over {MAX_TERMS} terms")
+    carried = [var for var in loops if var in block.carried]
+    passes = product(*(map(as_index, range(var.extent)) for var in carried))
+    terms = (substitute(block.value, dict(zip(carried, at))) for at in passes)
+    value = reduce(block.combiner.apply, terms, block.combiner.identity(block.buffer.dtype))
+    free = [var for var in loops if var not in carried]
+    body = nest(free, Block(block.name, block.buffer, block.indices, value))
+    return replace_stmt(kernel, Site(site.top, ()), body)
 
 
 def at_indices(term: Any, block: Block, load: Load) -> Any:

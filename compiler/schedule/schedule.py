@@ -163,6 +163,11 @@ class IRSchedule:
         self.kernel = inlining.compute_inline(self.kernel, [self._block(b) for b in inlined])
 
     @primitive
+    def write_out(self, block: BlockRef) -> None:
+        """Makes one expression of a reduction's terms, in place of its loops. It may be inlined."""
+        self.kernel = inlining.write_out(self.kernel, self._block(block))
+
+    @primitive
     def compute_at(self, block: BlockRef, loop: LoopRef) -> None:
         """Moves a producer into a loop of its readers, to compute what each iteration needs."""
         where = self._block(block), self._loop(loop)

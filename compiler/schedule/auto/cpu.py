@@ -36,7 +36,10 @@ def schedule_for_cpu(schedule: IRSchedule, vector_bytes: int) -> None:
     tuner = _Tuner(schedule, vector_bytes)
     products = tile_products(schedule, vector_bytes)
     settled = {name for product in products for name in (*product.stages, product.pack) if name}
-    for cluster in fuse_blocks(schedule, rows_at_once=_rows_at_once, settled=settled):
+    clusters = fuse_blocks(
+        schedule, rows_at_once=_rows_at_once, settled=settled, most_terms=TINY // 2
+    )
+    for cluster in clusters:
         tuner.tune_cluster(cluster)
     for pack in (product.pack for product in products if product.pack):
         tuner.tune_pack(pack)

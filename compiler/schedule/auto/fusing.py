@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from opgauge.compiler.loops.arithmetic import DOT
 from opgauge.compiler.loops.buffer import Buffer, Load
 from opgauge.compiler.loops.expr import TRUE, walk
 from opgauge.compiler.loops.index import Var
@@ -25,6 +26,8 @@ CHEAP_COST = 3
 MAX_REPEATS = 3
 # Each distinct read of an inlined block is another copy of its code.
 MAX_COPIES = 32
+# Shorter rows are computed faster as one long run, in a sweep of their own.
+MIN_ROW_FOR_INLINING = 32
 # Sweeps share loops only if that leaves enough iterations to spread over cores.
 MIN_SHARED_TRIPS = 8
 # Sharing the loop that walks along memory turns the others into long strides, so only short ones.
@@ -52,14 +55,18 @@ def fuse_blocks(
     accepts: Callable[[Cluster], bool] = lambda cluster: True,
     rows_at_once: Callable[[int], int] = lambda length: 1,
     settled: Collection[str] = (),
+    most_terms: int = 0,
 ) -> list[Cluster]:
     """`accepts` may refuse a cluster, for instance one whose rows the machine cannot hold.
 
     `rows_at_once` says how many rows of a given length each sweep takes before the next begins.
     The blocks named in `settled` keep their loops, though others may be inlined into them.
+    A reduction of up to `most_terms` may be inlined into another.
     """
     if inlined := _worth_inlining(schedule, settled):
         schedule.compute_inline(*inlined)
+    if most_terms:
+        _inline_short_reductions(schedule, settled, most_terms)
     _hoist_small_blocks(schedule, settled)
     plans: list[_Plan] = []
     homes: dict[Buffer, _Plan] = {}
@@ -76,6 +83,30 @@ def fuse_blocks(
 
 def _buffers(block: Block) -> set[Buffer]:
     return {block.buffer, *(load.buffer for load in block.loads)}
+
+
+def _inline_short_reductions(schedule: IRSchedule, settled: Collection[str], most: int) -> None:
+    """Into reductions that read them by rows. The loads for a distance then overlap its root."""
+    computed, trial, short = set(writer_counts(schedule.kernel)), IRSchedule(schedule.kernel), []
+    unsuited = {
+        load.buffer
+        for block, loops in placed_blocks(schedule.kernel.body)
+        for load in block.loads
+        if not (block.is_reduction and loops and load.indices[-1:] == (loops[-1].var,))
+        or loops[-1].var.extent < MIN_ROW_FOR_INLINING
+    }
+    for block in schedule.get_blocks():
+        is_short = block.is_reduction and block.combiner is not DOT and trips(block.carried) <= most
+        # Narrow integers would lose their lanes in a reader that widens them.
+        is_suited = block.buffer not in unsuited and block.buffer.dtype.kind == "f"
+        if is_short and is_suited and computed.isdisjoint(block.leaves):
+            with suppress(ScheduleError):
+                trial.write_out(block.name)
+                short.append(block.name)
+    if chosen := short and [name for name in _worth_inlining(trial, settled) if name in short]:
+        for name in chosen:
+            schedule.write_out(name)
+        schedule.compute_inline(*chosen)
 
 
 def _hoist_small_blocks(schedule: IRSchedule, settled: Collection[str]) -> None:
