@@ -44,6 +44,8 @@ from opgauge.compiler.tracer.state.variables import (
 
 # Units of work for an instruction, and for one that Python hands to NumPy or to a function.
 STEP_WORK, CALL_WORK = 4, 60
+# The same, to bound the time between two looks at signals: a load may miss every cache.
+_SLOWEST_STEP, _SLOWEST_CALL = 12, 600
 _FEW_PASSES = 16
 
 
@@ -169,7 +171,7 @@ class Paths(Frame):
     def _open(self, span: range) -> None:
         cx, code = self.cx, self.cx.code
         steps = [step.name for index in span for step in self.listing.instructions[index].steps]
-        weight = STEP_WORK * len(span) + CALL_WORK * steps.count("call")
+        weight = _SLOWEST_STEP * len(span) + _SLOWEST_CALL * steps.count("call")
         is_innermost = not any(x in span[1:] for x in self.loops)
         if steps[0] != "for_iter":
             self._open_while(span, weight, is_innermost)

@@ -122,6 +122,7 @@ class Walker(Paths):
         body, code.block = code.fork(at < (head.limit if head else cursor.series.length))
         if head and head.outer:
             code.block, done = code.fork(at < cursor.series.length, is_rare=True)
+            self.cx.pause_after(0)
             values = [*self.slots, *self.stack]
             self._jump(head.outer.block, [(head.outer.places[n], values[n]) for n in head.varying])
             code.block = done
