@@ -35,6 +35,7 @@ from opgauge.compiler.loops.expr import Expr, walk
 from opgauge.compiler.loops.integers import FORMS, bounds
 
 _RARE = (1, 4096)
+_ALIGNED = '!{!"llvm.loop.align", i32 64}'
 
 
 def emit_procedure(procedure: Procedure, vector_bytes: int) -> str:
@@ -82,7 +83,7 @@ class _Emitter:
             self.values = computed[block] = dict(computed[block.parent])
             for statement in block.statements:
                 self.statement(statement)
-            self.end(block.end)
+            self.end(block.end, goes_back=isinstance(block.end, Jump) and block.end.target in phis)
         for block, first in phis.items():
             for n in range(len(block.parameters)):
                 pairs = (f"[{args[n].text}, %{source}]" for source, args in self.incoming[block])
@@ -95,7 +96,7 @@ class _Emitter:
     def arguments(self, values: Sequence[Expr]) -> list[Reg]:
         return [self.value(x) for x in values]
 
-    def end(self, end: Jump | Branch | None) -> None:
+    def end(self, end: Jump | Branch | None, goes_back: bool) -> None:
         if isinstance(end, Branch):
             condition = self.value(end.condition)
             targets = [self.label(jump).partition("%")[2] for jump in (end.taken, end.other)]
@@ -105,12 +106,18 @@ class _Emitter:
                 self.out.do(f"br {condition}, label %{targets[0]}, label %{targets[1]}")
         elif end:
             self.arguments(end.arguments)  # which may start another block
-            self.out.do(f"br {self.label(end)}")
+            self.out.do(f"br {self.label(end)}{self.aligned(end.target) if goes_back else ''}")
         else:
             # Else LLVM joins the ways out, and sets up their differences inside the loops.
             self.out.declarations["declare void @llvm.sideeffect()"] = None
             self.out.do("call void @llvm.sideeffect() nomerge")
             self.out.do("ret void")
+
+    def aligned(self, head: Block) -> str:
+        """A short loop that lies across two cache lines can take half as long again."""
+        name = f"!{1_000_000 + head.number}"
+        self.out.declarations[f"{name} = distinct !{{{name}, {_ALIGNED}}}"] = None
+        return f", !llvm.loop {name}"
 
     def statement(self, statement: Statement) -> None:
         out = self.out
