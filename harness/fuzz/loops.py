@@ -20,6 +20,7 @@ from opgauge.harness.oracle.python_state import Numbers, Walk
 from opgauge.harness.programs.random_loops import LoopProgram, random_loop_program
 
 CALLS = 6
+_SEVERAL_LOOPS = {"power", "clip", "sort"}
 _FILE = "<fuzzed loop>"
 _TEMPLATE = '''\
 """Found by `opgauge fuzz`. Run it with pytest or python."""
@@ -46,9 +47,10 @@ def load(program: LoopProgram) -> tuple[Callable[..., Any], Callable[[int], Any]
 
 
 def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Sequence[PassLike]) -> Launch:
-    """Graphs around the loops may round in their own way, so NumPy runs them. It has two ways to
-    take a power, and picks its complex loops by strides, so for those Python takes over."""
-    if "power" in kernel.graph.op_counts() or any(x.dtype.kind == "c" for x in kernel.graph.users):
+    """Graphs around the loops may round in their own way, so NumPy runs them. Where it picks
+    among loops that differ in a bit, as it does for complex numbers, Python takes over."""
+    graph = kernel.graph
+    if _SEVERAL_LOOPS & {*graph.op_counts()} or any(x.dtype.kind == "c" for x in graph.users):
         return lambda *arrays: None
     reference = get_target("reference")
     built: dict[object, Launch] = {}

@@ -53,7 +53,8 @@ integer+: ({integer} + {integer}); ({integer} - {integer}); ({integer} * {small_
     (w[:{end}] @ u).sum(); (u[:{counter}] @ w[:{counter}])[{position}];
     first_above(a, {small_real}); ({small_integer} ** {counter}); len({float_array}[{mask}]);
     {int_array}[{mask}].sum(); np.cumsum({int_slice}).sum(); w[w > {counter}][::2].sum();
-    w[:{end}].reshape(-1)[{position}]; w.reshape({counter} + 1, -1)[-1].sum()
+    w[:{end}].reshape(-1)[{position}]; w.reshape({counter} + 1, -1)[-1].sum();
+    np.searchsorted({vector}, {small_real}); np.sort({int_array})[{position}]
 real: {small_real}; x; x; y
 real+: ({real} + {real}); ({real} - {real}); ({real} * {small_real}); ({real} * {small_real});
     ({real} / {real}); ({real} + {integer}); ({integer} / {small_integer});
@@ -64,7 +65,7 @@ real+: ({real} + {real}); ({real} - {real}); ({real} * {small_real}); ({real} * 
     np.{partial}({small_real}); np.float32({real}); np.{extreme}imum({real}, {real});
     clamp({real}, -2.0, 2.0); math.atan2({real}, {real}); np.sign({real}); np.floor({real});
     (abs({vector}).{extreme}()); math.copysign({real}, 1);
-    np.clip({real}, -1.5, {real})
+    np.clip({real}, -1.5, {real}); np.median({vector}); np.linalg.det(m[:{counter}, :{counter}])
 small_complex: 1j; (0.5 - 2j); c[{position}]; c[{position}]; complex({small_real}, {small_real});
     {small_real}; 2
 complex: {small_complex}; g; g
@@ -96,7 +97,8 @@ vector+: ({vector} {sign} {vector}); ({vector} {sign} {real}); ({small_real} * {
     np.roll(m, {counter}, axis={axis})[{position}]; np.arange({counter}, n + {counter});
     np.concatenate(({vector}[:{counter}], {vector}[{counter}:])); np.full(n, {small_real});
     np.diff(np.hstack([{vector}, a[:1]])); (m + np.eye(n))[{position}]; m[p][{position}];
-    (m * 2).ravel()[{counter} : n + {counter}]; np.transpose(m, (1, 0))[{position}]
+    (m * 2).ravel()[{counter} : n + {counter}]; np.transpose(m, (1, 0))[{position}];
+    np.sort({vector}); np.linalg.solve(m, {vector}); np.linalg.inv(w)[{position}]
 mask: a > {small_real}; u % 2 == 0; p < {counter}; {vector} > {small_real}
 statement: {int_name} = {integer}; {int_name} {sign}= {small_integer}; {int_name} += {integer};
     {int_name} {bits}= {integer}; {real_name} = {real}; {real_name} += {real}; {real_name} = {real};
