@@ -83,7 +83,7 @@ def merge_floors(x, a, b):
 
 @two_floors.rewrite
 def merge_equal_floors(x, a, b):
-    return ops.maximum(x, b) if repr(a) == repr(b) else Decline()
+    return ops.maximum(x, b) if (type(a), repr(a)) == (type(b), repr(b)) else Decline()
 
 
 FLOORS = program(lambda x: ops.maximum(ops.maximum(x, -1.0), 0.5), [4, 8])
@@ -114,7 +114,7 @@ def test_a_pass_that_does_nothing_never_changes_a_verdict(seed):
         base, before, after = (choice.sample(idle, choice.randint(least, 1)) for least in (0, 0, 1))
         options = {"base_passes": base, "allow": ["signed_zeros"], "neighbours": 120, **QUICK}
         found = survey(graph, test_passes=[*before, tested, *after], seed=seed, **options)
-        assert found.fired and bool(found.faults) == is_faulty, (tested, base, before, after)
+        assert found.fired and bool(found.faults) == is_faulty, found.report()
 
 
 def test_the_guilty_pass_of_a_foreign_chain_is_named():

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from opgauge import Decline, NetBuilder, check_pass, ops, rule_for, verify
+from opgauge.compiler.ir.types import DTYPES
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.harness.context import Case, running
@@ -19,6 +20,7 @@ from opgauge.harness.pass_check import replay, survey
 from opgauge.harness.programs import search, value_edits
 from opgauge.harness.programs.neighbours import Neighbour
 from opgauge.harness.programs.random_graphs import random_graph
+from opgauge.harness.programs.repair import regrouped
 
 QUICK = {"target": "reference", "reproducers": False}
 
@@ -37,7 +39,7 @@ def test_neighbours_of_any_program_are_valid_and_their_edits_replay(seed):
         verify(neighbour.graph)
         start = Neighbour(neighbour.seed, neighbour.seed)
         assert start.replayed(list(zip(neighbour.edits, neighbour.places))).graph == neighbour.graph
-        found.learn(neighbour, None, promising=True)
+        found.learn(neighbour, None, fired=True)
 
 
 @rule_for("positive")
@@ -168,10 +170,7 @@ def test_a_neighbour_that_we_fail_to_build_costs_no_verdict(monkeypatch):
 
 def test_no_neighbour_is_much_larger_than_its_program():
     graph = program(lambda x: x + np.ones((3, 3, 3, 3), "float32"), [3, 3, 3, 3])
-    found = search.Search([graph], Dice(0))
-    for neighbour in islice(found, 300):
-        assert max(value.size for value in neighbour.graph.users) <= 20_000
-        found.learn(neighbour, None, promising=True)
+    assert max(value.size for near in neighbours(graph, 300) for value in near.users) <= 20_000
 
 
 RARE = """
@@ -199,3 +198,37 @@ def test_a_long_search_prints_findings_as_they_come_and_keeps_them_on_ctrl_c(tmp
         rest = process.stdout.read()
     assert process.returncode == 1 and "of faults found in" in rest
     assert list((tmp_path / "found").glob("test_*.py"))
+
+
+def neighbours(graph, count=60):
+    found = search.Search([graph], Dice(0))
+    for neighbour in islice(found, count):
+        yield neighbour.graph
+        found.learn(neighbour, None, fired=True)
+
+
+def test_a_slice_of_a_whole_axis_stays_whole_when_that_grows():
+    near = neighbours(program(lambda x: x[:, 1:3], [1, 5]))
+    nodes = [node for graph in near for node in graph.nodes if node.op == "slice"]
+    assert ((2, 5), (2, 2)) in {(node.inputs[0].shape, node.output.shape) for node in nodes}
+
+
+def test_every_dtype_and_every_rewiring_has_a_turn():
+    near = list(neighbours(program(lambda x, y: ops.maximum(x, abs(y)), [3, 4], [3, 4]), 35))
+    assert {x.dtype for graph in near for x in graph.inputs} == set(DTYPES.values())
+    nodes = [node for graph in near for node in graph.nodes if node.op == "maximum"]
+    assert any(a is b and a.node for a, b in (node.inputs for node in nodes))
+
+
+@pytest.mark.parametrize(
+    ("shape", "old", "new", "wanted"),
+    [
+        ((8, 6), (2, 4, 6), (6, 2, 4), (12, 4)),
+        ((2, 4, 3, 2), (2, 4, 6), (6, 2, 4), (6, 2, 2, 2)),
+        ((2, 4, 3, 2), (2, 4, 6), (2, 4, 5), (2, 4, 5, 1)),
+        ((1, 24, 1), (4, 6), (3, 6), (1, 18, 1)),
+        ((24,), (4, 6), (2, 2, 6), None),
+    ],
+)
+def test_a_reshape_can_merge_and_split_the_axes_of_another_shape(shape, old, new, wanted):
+    assert regrouped(shape, old, new) == wanted

@@ -43,7 +43,7 @@ def neighbours(count):
 
     def run():
         for each in islice(search := Search([graph], Dice(0)), count):
-            search.learn(each, None, promising=True)
+            search.learn(each, None, fired=True)
 
     return run
 

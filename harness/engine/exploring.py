@@ -170,13 +170,12 @@ class Explorer:
         self.is_observing = not search.feedback.is_complete or len(search.seen) % 8 == 0
         graph = neighbour.graph
         if (run := self._run(graph)) is None:
-            search.learn(neighbour, None, promising=False)
+            search.learn(neighbour, None, fired=False)
             return False
         found = self._first_failure(graph, run, self.data.quick(graph), self._is_worth_judging)
         self.credit += CREDIT
         self._count(neighbour.edits[0].kind if len(neighbour.edits) == 1 else "stacked", run, found)
-        promising = run.changed and not found and neighbour.is_filled
-        search.learn(neighbour, run.feedback, promising=promising)
+        search.learn(neighbour, run.feedback, fired=run.changed, failed=bool(found))
         if found and not self._is_explained(neighbour, found):
             self.untangles[found.note] -= 1
             if self.untangles[found.note] >= 0:

@@ -44,7 +44,7 @@ def for_rule(mutant: RuleMutant, seen: Sequence[PassRun]) -> str | None:
         search = fresh_search(subject, [run.before], Dice(0))
         for neighbour in islice(search, BUDGET):
             right = subject.run(neighbour.graph, observed=True)
-            search.learn(neighbour, right.feedback, promising=right.changed)
+            search.learn(neighbour, right.feedback, fired=right.changed)
             if not right.fault and _differ(mutant, right):
                 test = _test(mutant, subject, neighbour.graph)
                 if test is not None:

@@ -11,12 +11,21 @@ from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from opgauge.compiler.ir import DType, Shape, TensorType
 from opgauge.compiler.ops import OPS
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.harness.programs.draft import Draft, Ref, Step
 from opgauge.harness.programs.repair import repaired, resized
-from opgauge.harness.programs.settings import leaf_type, retyped, setting_at, settings, with_setting
+from opgauge.harness.programs.settings import (
+    leaf_type,
+    retyped,
+    setting_at,
+    settings,
+    show,
+    with_setting,
+)
 
 KINDS = ("shapes", "dtypes", "ops", "operands", "uses", "attributes", "constants")
 
@@ -76,6 +85,13 @@ class Redraw(Edit):
                 return None
             draft = with_setting(draft, setting, value)
         return draft
+
+    def smaller(self) -> Iterator[Edit]:
+        """A literal may have its dtype only from an earlier edit."""
+        for name, key, value in self.values if len(self.values) == 1 else ():
+            if self.kind == "constants" and isinstance(value, np.generic):
+                what = self.description.replace(show(value), show(value.item()))
+                yield Redraw(self.kind, what, ((name, key, value.item()),))
 
 
 class Splice(NamedTuple):

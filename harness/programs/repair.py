@@ -7,14 +7,15 @@ op that no longer fits, or other attributes for it), and it is kept if more of t
 import math
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache, partial
-from itertools import islice
+from itertools import accumulate, islice
+from operator import mul
 from typing import Any
 
 import numpy as np
 
 from opgauge.compiler.ir import Shape, TensorType
 from opgauge.compiler.ops import OPS
-from opgauge.compiler.ops.candidates import Dice
+from opgauge.compiler.ops.candidates import Dice, replaced
 from opgauge.harness.programs.draft import Attempt, Draft, Step, types_of
 from opgauge.harness.programs.settings import (
     Setting,
@@ -271,11 +272,30 @@ def _for_rank(setting: Setting, old: int, new: int) -> Any:
     return value
 
 
+def regrouped(shape: Shape, old: Shape, new: Shape) -> Shape | None:
+    """What merges and splits the axes of `new`, as `shape` does those of `old`."""
+    if len(old) != len(new) or not 0 < math.prod(old) == math.prod(shape) or 0 in new:
+        return None
+    result, left, start = list[int](), list(shape), 0
+    for end in range(1, len(old) + 1):
+        sizes = list(accumulate(left, mul))
+        if (whole := math.prod(old[start:end])) > 1 and whole in sizes:
+            count = sizes.index(whole) + 1
+            group, left = left[:count], left[count:]
+            size, start = math.prod(new[start:end]), end
+            at = next(i for i, n in enumerate(group) if n > 1)  # this one takes up the change
+            others = whole // group[at]
+            group = group if size % others == 0 else [1] * count
+            result += replaced(group, at, size // others if size % others == 0 else size)
+    return (*result, *left) if math.prod(result) == math.prod(new) else None
+
+
 def _shapes_for(shape: Shape, old: Shape, new: Shape) -> Iterator[Shape]:
     """Guesses at a target shape, after its operand's shape changed from `old` to `new`."""
     moves = {a: b for a, b in zip(old[::-1], new[::-1]) if a != b}
     yield _aligned(shape, old, new)
     yield _mapped(shape, moves)
+    yield regrouped(shape, old, new) or shape
     if len(new) > len(old):
         yield (*new[: len(new) - len(old)], *shape)
     size = math.prod(new)

@@ -24,11 +24,13 @@ from opgauge.compiler.ir import Graph
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS, Op
 from opgauge.compiler.ops.candidates import Dice
-from opgauge.harness.programs import graph_edits, value_edits
+from opgauge.harness.programs import graph_edits, staples, value_edits
+from opgauge.harness.programs.additions import Vocabulary
 from opgauge.harness.programs.draft import Draft
 from opgauge.harness.programs.edits import Crowd, Edit, Place, Proposer
 from opgauge.harness.programs.feedback import Constant, Feedback
 from opgauge.harness.programs.neighbours import Neighbour, elements
+from opgauge.harness.programs.settings import with_open_ends
 from opgauge.harness.programs.values import numbers_in
 from opgauge.harness.programs.variations import VARIATIONS, VariationError
 
@@ -42,7 +44,7 @@ TRIES = 4
 MAX_BASE_EDITS, MAX_RIDERS = 3, 3
 # How many times likelier a place is if the edit that reached a new branch made it.
 NEW_PLACE = 8
-MAX_OPENINGS = 24
+MAX_OPENINGS, MAX_STAPLES = 24, 12
 # A format adds the edits that its passes are known to trip on, so each kind counts as several.
 FORMAT_SHARE = 3.0
 # For what the pass names: neighbours in all, those for sizes, and turns of an op in each place.
@@ -106,6 +108,11 @@ def _has_copies(draft: Draft) -> bool:
     )
 
 
+def _room(draft: Draft) -> int:
+    """How many versions of it stand in a crowd."""
+    return min(MAX_CROWD, MAX_CROWD_OPS // (len(draft.steps) or 1))
+
+
 class Search:
     """Yields distinct valid neighbours. Whoever runs one calls `learn` before taking the next."""
 
@@ -116,8 +123,8 @@ class Search:
         ops: Sequence[Op] = (),
         proposers: Sequence[Proposer] = (),
     ) -> None:
-        self.dice, self.words = dice, graph_edits.Vocabulary(ops or own_ops())
-        self.seeds = [Neighbour(draft, draft) for draft in map(Draft.of, seeds)]
+        self.dice, self.words = dice, Vocabulary(ops or own_ops())
+        self.seeds = [Neighbour(x, x) for x in map(with_open_ends, map(Draft.of, seeds))]
         # Types come first, because what else can be drawn depends on them.
         own: list[Proposer] = [
             *(value_edits.shapes, value_edits.dtypes),
@@ -135,6 +142,8 @@ class Search:
         self.places: dict[Neighbour, list[tuple[Place, float]]] = {}
         self.records: dict[Hashable, _Record] = defaultdict(_Record)
         self.fresh: list[Hashable] = []  # the places of the last neighbour's new edits
+        self.declined: tuple[Neighbour, Hashable] | None = None
+        self.base: Neighbour | None = None  # what the last one was stacked on
         self.feedback = Feedback()
         self.mishaps: list[str] = []
         for seed in seeds:
@@ -155,15 +164,24 @@ class Search:
                 self.notice(function.constants)
         return self.feedback.add(feedback)
 
-    def learn(self, neighbour: Neighbour, feedback: Feedback | None, *, promising: bool) -> None:
-        """`promising` means that the pass fired and was right, where a fault could have shown."""
+    def learn(
+        self, neighbour: Neighbour, feedback: Feedback | None, *, fired: bool, failed: bool = False
+    ) -> None:
+        """`feedback` is None if the neighbour could not be run."""
+        promising = fired and not failed and neighbour.is_filled  # a fault could have shown
         for key in self.fresh if promising else self.fresh[:1]:
             self.records[key].tried += 1
             self.records[key].fired += promising
         # Two branches are only the way to a `return` that declines, and the way out.
         is_new = feedback is not None and self.hear(feedback) > 2 * (not promising)
+        if self.base is not None:
+            self.records[self.base].tried += 1
+            self.records[self.base].fired += fired or is_new
         if not neighbour.is_small or isinstance(neighbour.edits[-1], Crowd):
             return
+        for edit, key in zip(neighbour.edits, neighbour.places) if feedback and not fired else ():
+            if key and [key] == self.fresh[:1] and edit.kind in ("shapes", "attributes"):
+                self.declined = neighbour, (key, "sizes")
         if is_new:
             self.frontier.append(neighbour)
         elif neighbour.parent and neighbour.fed < neighbour.parent.fed:
@@ -176,14 +194,29 @@ class Search:
     def __iter__(self) -> Iterator[Neighbour]:
         misses, draws = 0, chain(self._openings(), self._later())
         while misses < PATIENCE:
-            found, misses = None, misses + 1
+            found, misses, self.base = None, misses + 1, None
             with surviving(self.mishaps):
-                found = next(draws)()
+                found = self._second_try() or next(draws)()
             fits = found and elements(found.graph) <= 3 * found.seed.most_elements
             if found and fits and found.identity not in self.seen:
                 self.seen.add(found.identity)
                 misses = 0
                 yield found
+
+    def _second_try(self) -> Neighbour | None:
+        """A pass may have declined an edit only since two sizes now differ, and never look at
+        which axes they are on. So the edit gets other sizes, for as long as that helps."""
+        declined, self.declined = self.declined, None
+        if declined is None or not self._is_hopeful(declined[1]):
+            return None
+        base, key = declined
+        self.fresh = [key]
+        self.dice.turn_to(key)
+        return base.then(value_edits.reconciled(base.seed, base.draft, self.dice), None)
+
+    def _is_hopeful(self, key: Hashable) -> bool:
+        """Less and less often, while the pass declines what comes of it."""
+        return self.dice.chance(2 * self.records[key].rate)
 
     def _openings(self) -> Iterator[Callable[[], Neighbour | None]]:
         """However small the budget is, each kind of edit has a turn by itself; then each place."""
@@ -191,7 +224,7 @@ class Search:
         for (propose, _), seed in product(self.proposers, seeds):
             yield partial(self._single, seed, propose)
         for seed in seeds:
-            for edit in value_edits.empties(seed.draft):
+            for edit in staples.empties(seed.draft):
                 self.fresh = []
                 yield partial(seed.then, edit, None)
         untried = [(x, seed) for seed in seeds for x, _ in self._places(seed) if not x.adds_ops]
@@ -199,6 +232,23 @@ class Search:
             if not self.records[place.key].draws:
                 self.fresh = [place.key]
                 yield partial(self._edited, seed, place)
+        for seed in seeds:
+            yield from islice(self._staples(seed), MAX_STAPLES // len(seeds))
+
+    def _staples(self, seed: Neighbour) -> Iterator[Callable[[], Neighbour | None]]:
+        """In crowds, of which the kinds take turns."""
+        self.fresh = []
+        even = seed.then(staples.evened(seed.draft), "sizes")
+        yield lambda: even
+        bases = dict.fromkeys((staples.dtypes, staples.ones, staples.sharings), seed)
+        bases[staples.rewirings] = even if even and even in (*self.kept, *self.frontier) else seed
+        crowds, room = [], max(1, _room(seed.draft))
+        for kind, base in bases.items():
+            edits = self.dice.shuffled([*kind(base.draft)])
+            crowds += [(at, base, edits[at : at + room]) for at in range(0, len(edits), room)]
+        for _, base, edits in sorted(crowds, key=lambda crowd: crowd[0]):
+            self.fresh = []
+            yield partial(base.then, Crowd.of(edits) if edits[1:] else edits[0], None)
 
     def _later(self) -> Iterator[Callable[[], Neighbour | None]]:
         sizes = islice(self._named_sizes(), MAX_NAMED_SIZES)
@@ -236,6 +286,8 @@ class Search:
         dice = self.dice
         pools = *[self.seeds] * 3, self.frontier or self.kept, self.kept
         found = dice.pick(dice.pick(pools) or self.seeds)
+        # Many a new branch is only another way to decline, from which no edit leads back.
+        self.base = found = found if self._is_hopeful(found) else dice.pick(self.seeds)
         places = self._places(found)
         records = [(self.records[place.key], share, place.adds_ops) for place, share in places]
         weights = [x.promise * share for x, share, _ in records]
@@ -287,7 +339,7 @@ class Search:
     def _crowd(self, base: Neighbour, place: Place) -> Neighbour | None:
         """Some numbers are followed by one that is nearly the same, and so are new ops."""
         edits, last = list[Edit](), None
-        for _ in range(min(MAX_CROWD, MAX_CROWD_OPS // (len(base.draft.steps) or 1))):
+        for _ in range(_room(base.draft)):
             version = self._edited(last or base, place, tries=1, is_close=bool(last))
             edits += [version.edits[-1]] if version and version.is_small else []
             if self.compares and edits and version and version.is_small:

@@ -92,6 +92,18 @@ def with_setting(draft: Draft, setting: Setting, value: Any) -> Draft:
     return draft if draft.uses[old.name] else draft.with_step(old)
 
 
+def with_open_ends(draft: Draft) -> Draft:
+    """The normal form of a slice has a number for "to the end", which would not follow a size."""
+    for each in settings(draft, "bounds"):
+        shape = operand_shapes(draft, each.step)[0]
+        if isinstance(each.key, str) and each.value and len(each.value) == len(shape):
+            ends = tuple(None if item == n else item for item, n in zip(each.value, shape))
+            opened = with_setting(draft, each, ends)
+            if opened.graph and draft.graph and opened.graph.structure == draft.graph.structure:
+                draft = opened
+    return draft
+
+
 def static_array(value: Any, dtype: DType) -> Array:
     with np.errstate(all="ignore"):
         return np.array(value).astype(dtype)

@@ -15,7 +15,7 @@ from opgauge.compiler.ops.attrs import REQUIRED
 from opgauge.compiler.ops.candidates import Dice, replaced
 from opgauge.harness.programs.draft import Draft
 from opgauge.harness.programs.edits import Edit, Place, Redraw, Retype
-from opgauge.harness.programs.repair import all_sizes, indexed_size
+from opgauge.harness.programs.repair import all_sizes, indexed_size, regrouped
 from opgauge.harness.programs.settings import (
     LEFT_OUT,
     Setting,
@@ -249,7 +249,7 @@ def _one_size(draft: Draft, dice: Dice) -> Edit | None:
     old = dice.deal(all_sizes(draft) or [1])
     others = sorted({n for kind in draft.types.values() for n in kind.shape} - {old})
     is_shared = others and dice.chance(0.25)
-    return _resize(old, dice.deal(others) if is_shared else candidates.size(dice, old))
+    return resize(old, dice.deal(others) if is_shared else candidates.size(dice, old))
 
 
 def _known_size(draft: Draft, dice: Dice) -> Edit | None:
@@ -261,11 +261,11 @@ def with_size(new: int, draft: Draft) -> list[Edit]:
     """For each size. Beside a long axis the others are short, so that the arrays stay small."""
     sizes = all_sizes(draft)
     return [
-        _resize(old, new, *(n for n in sizes if n > 2 and n != old and new > 256)) for old in sizes
+        resize(old, new, *(n for n in sizes if n > 2 and n != old and new > 256)) for old in sizes
     ]
 
 
-def _resize(old: int, new: int, *shortened: int) -> Edit:
+def resize(old: int, new: int, *shortened: int) -> Edit:
     sizes = ((old, new), *((n, 2) for n in shortened))
     what = ", ".join(f"every size {a} is {b}" for a, b in sizes)
     return Retype("shapes", what, sizes=sizes)
@@ -281,12 +281,24 @@ def _all_sizes(draft: Draft, dice: Dice) -> Edit:
     return Retype("shapes", what, sizes=tuple(sizes.items()))
 
 
-def empties(draft: Draft) -> Iterator[Edit]:
-    """Draws seldom keep a size of 0, since it hides other faults. So it has turns of its own."""
-    return (_resize(size, 0) for size in all_sizes(draft)[:3])
+def reconciled(old: Draft, new: Draft, dice: Dice) -> Edit:
+    """Other sizes for `new`, so that some which were alike in `old` are alike again."""
+    reshapes = [x for x in settings(new, "shape") if x.value and x.step.reads]
+    followed = []
+    for each in (x for x in reshapes if x.step.reads[0] in old.types):
+        before, after = (draft.types[each.step.reads[0]].shape for draft in (old, new))
+        if (shape := regrouped(each.value, before, after)) not in (None, each.value):
+            followed.append((each, shape))
+    if followed:
+        return _several("shapes", followed)
+    # A size that a leaf has lost becomes, everywhere, one that it has gained.
+    shapes = [(old.types[x].shape, new.types[x].shape) for x in new.leaves if x in old.types]
+    moves = [(a, b) for x, y in shapes for a in x for b in y if a not in y and b not in x]
+    moves = [(a, b) for a, b in moves if min(a, b) > 1 and a in all_sizes(new)]
+    return resize(*dice.pick(moves)) if moves and dice.chance(0.8) else _all_sizes(new, dice)
 
 
-def _with_shapes(shapes: dict[str, Shape]) -> Edit | None:
+def with_shapes(shapes: dict[str, Shape]) -> Edit | None:
     what = ", ".join(f"%{name} has shape {list(shape)}" for name, shape in shapes.items())
     fits = all(len(shape) <= MAX_RANK for shape in shapes.values())
     return Retype("shapes", what, shapes=tuple(shapes.items())) if fits and shapes else None
@@ -300,7 +312,7 @@ def _rank(draft: Draft, dice: Dice) -> Edit | None:
     at = dice.pick((0, 0, dice.randint(0, rank)))
     sizes = (1, 2, 3, *(n for shape in top.values() for n in shape if n < 8))
     new = [dice.pick(sizes) for _ in range(dice.pick((1, 1, 2, MAX_RANK - rank)))]
-    return _with_shapes(
+    return with_shapes(
         dice.either(
             lambda: {x: (*shape[:at], *new, *shape[at:]) for x, shape in top.items()},
             lambda: dict.fromkeys(top, (2,) * (rank + len(new))),
@@ -334,4 +346,5 @@ def _one_shape(name: str, draft: Draft, dice: Dice) -> Edit | None:
         # Repeating its one element would hide along which axis the constant is read.
         kind = TensorType(setting.value.dtype, shape)
         return _several("shapes", [(setting, styled(dice, kind, "all positive"))])
-    return _with_shapes({name: shape})
+    alike = [x for x in draft.leaves if draft.types[x] == draft.types[name]]
+    return with_shapes(dict.fromkeys(alike if dice.chance(0.3) else [name], shape))
