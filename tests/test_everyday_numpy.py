@@ -9,7 +9,7 @@ from opgauge.compiler.tracer import Explanation
 from opgauge.compiler.tracer.dispatch.api import wrap
 
 special = pytest.importorskip("scipy.special")
-from everyday_numpy import CASES  # noqa: E402
+from everyday import CASES  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 WITH_FLOATS = [name for name, (_, specs, _) in CASES.items() if float in map(type, specs)]

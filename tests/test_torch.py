@@ -103,6 +103,7 @@ def test_our_own_ops_become_atens():
     [
         (lambda: from_torch(torch.sin), "traced on its inputs"),
         (lambda: from_torch(torch.mm, [X, X]), "cannot trace"),
+        (lambda: from_torch(torch.sin, [X.to("meta")]), "no data"),
         (lambda: from_torch(torch.nonzero, [X]), "depends on data"),
         (lambda: from_torch(torch.fft.fft, [X]), "complex64"),
         (lambda: from_torch("missing.pt2"), "missing.pt2 is not an exported program"),

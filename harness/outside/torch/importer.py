@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,7 +31,7 @@ def load(program: Any, inputs: Inputs) -> tuple[Graph, list[Array]]:
     """The graph, and the data of its inputs."""
     name = getattr(program, "__name__", type(program).__name__).strip("<>")
     if isinstance(program, str | os.PathLike):
-        program = _read(program)
+        name, program = Path(program).stem, _read(program)
     if isinstance(program, torch.export.ExportedProgram):
         if inputs is None and program.example_inputs is not None:
             args, kwargs = program.example_inputs

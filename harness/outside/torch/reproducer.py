@@ -16,8 +16,9 @@ from torch._library.custom_ops import OPDEFS
 from torch._ops import OpOverload
 
 from opgauge.compiler.ir import Array
-from opgauge.compiler.ir.types import F64, NAMES, is_float
+from opgauge.compiler.ir.types import NAMES, is_float
 from opgauge.harness.outside.bridge import Evidence, ForeignPass
+from opgauge.harness.outside.script import Closeness
 from opgauge.harness.outside.standalone import definitions
 from opgauge.harness.outside.torch import calling, tensors
 from opgauge.harness.outside.torch.running import Eager, Order
@@ -71,7 +72,6 @@ assert all(a <= b for xs, ys in zip(actual, expected) for a, b in zip(xs, ys)), 
 SIGNS = "assert all((x.signbit() == y.signbit())[x == 0].all() for x, y in zip(actual, expected))\n"
 SHIPPED = ("aten", "prims", "higher_order", "inductor", "quantized", "mkldnn", "onednn", "mkl")
 TAKEN = ("program", "inputs", "module", "values")  # by the script
-LOOSEST = 1e-3
 # With more elements than this, the tensors go in a file beside the script.
 MAX_WRITTEN = 400
 
@@ -112,9 +112,8 @@ def write_reproducer(evidence: Evidence, original: Eager, folder: Path) -> Path 
     program = re.sub(r"def forward\(self(, )?", "def program(", program).replace(
         "torch.ops.aten", "aten"
     )
-    pairs = [(a, b) for a, b in zip(expected, actual or ()) if a.shape == b.shape]
-    gap = max((_gap(a, b) for a, b in pairs), default=0.0)
-    same = bool(pairs) and not gap
+    closeness = Closeness.of(evidence)
+    has_other_bits = any(a.tobytes() != b.tobytes() for a, b in zip(expected, actual or ()))
     fakes = calling.fakes_of(model) if model.sizes else []
     hints = ([n if isinstance(n, int) else n.node.hint for n in x.shape] for x in fakes)
     others = ", ".join(f"torch.empty({n}, dtype={x.dtype})" for n, x in zip(hints, fakes))
@@ -130,8 +129,8 @@ def write_reproducer(evidence: Evidence, original: Eager, folder: Path) -> Path 
         mode="symbolic" if fakes else "fake",
         traced=f"[{others}]" if fakes else "inputs()",
         calls="\n".join(calls) or "    pass",
-        rtol=min(LOOSEST, gap / 4 or LOOSEST),
-        more=(SIGNS if any(a.tobytes() != b.tobytes() for a, b in pairs) else ALIASES) * same,
+        rtol=closeness.rtol,
+        more=(SIGNS if has_other_bits else ALIASES) * closeness.signs,
     )
     if data.saved:
         torch.save(data.saved, folder / "tensors.pt")
@@ -185,10 +184,3 @@ def _table(table: calling.Table, named: dict[str, Any]) -> str:
                 yield f"torch.ops.{op}: {name}"
 
     return f"{{{', '.join(entries())}}}"
-
-
-def _gap(expected: Array, actual: Array) -> float:
-    a, b = expected.astype(F64), actual.astype(F64)
-    with np.errstate(all="ignore"):
-        gaps = np.where(np.isnan(a) != np.isnan(b), np.inf, abs(a - b) / abs(a))
-        return float(np.nan_to_num(gaps).max(initial=0))

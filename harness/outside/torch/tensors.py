@@ -16,7 +16,7 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from opgauge.compiler.ir import Array, DType, TensorType
 from opgauge.compiler.ir.types import DTYPES, NAMES, is_bfloat16
-from opgauge.errors import UnsupportedError
+from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.isolation.workers import Sandbox
 
 _OURS = {getattr(torch, name): name for name in DTYPES}
@@ -52,7 +52,9 @@ def to_tensor(array: Array, order: Sequence[int] | None = None) -> torch.Tensor:
 
 def to_array(tensor: torch.Tensor) -> Array:
     """A copy in row-major order."""
-    dtype = numpy_dtype(tensor.dtype)
+    if tensor.is_meta or isinstance(tensor, FakeTensor):
+        raise OpgaugeError("a meta or fake tensor has no data to run on; give a real one")
+    dtype = type_of(tensor).dtype
     plain = tensor.detach().view(torch.int16) if is_bfloat16(dtype) else tensor
     return np.array(plain.numpy(force=True), order="C").view(dtype)
 
