@@ -240,14 +240,19 @@ def _bytes_of(array: Any) -> bytes:
     return array.base if _is_frozen(array) else array.tobytes()  # type: ignore[no-any-return]
 
 
+_PLAIN = frozenset({int, float, bool, str, type(None)})
+_NUMPY = np.ndarray, np.generic
+_MAPPINGS = MappingProxyType, dict, Mapping  # the abstract class is slow to ask
+
+
 def exact_key(item: object) -> Hashable:
     """A key for a literal or attribute that tells 1 from 1.0 and True, and 0.0 from -0.0."""
-    if type(item) in (int, float, bool):
+    if type(item) in _PLAIN:
         return repr(item)
-    if isinstance(item, np.ndarray | np.generic):
-        return NAMES[item.dtype], item.shape, _bytes_of(item)
     if isinstance(item, tuple):
-        return tuple(map(exact_key, item))
-    if isinstance(item, Mapping):
+        return tuple([repr(x) if type(x) in _PLAIN else exact_key(x) for x in item])
+    if isinstance(item, _NUMPY):
+        return NAMES[item.dtype], item.shape, _bytes_of(item)
+    if isinstance(item, _MAPPINGS):
         return tuple([(name, exact_key(value)) for name, value in item.items()])
     return NAMES[item] if isinstance(item, np.dtype) else repr(item)

@@ -47,14 +47,14 @@ class Dice(random.Random):
         """As `pick`, but for one place, none comes up again before all have."""
         deck = self._decks.setdefault((self.place, name, len(items)), [])
         if not deck:
-            deck += self.shuffled(range(len(items)))
-        return items[deck.pop()]
+            deck += range(len(items))
+        return items[deck.pop(int(self.random() * len(deck)))]
 
     def either(self, *ways: Callable[[], T]) -> T:
         return self.deal(ways, ways[-1].__code__.co_firstlineno)()
 
     def shuffled(self, items: Sequence[T]) -> tuple[T, ...]:
-        return tuple(self.sample(items, len(items)))
+        return tuple(sorted(items, key=lambda _: self.random()))
 
     def known_integer(self, most: int) -> int | None:
         """One of `numbers` that is too large to come up anyway, or one on either side of it."""

@@ -115,11 +115,10 @@ class Additions:
             lambda: candidates.related_shape(dice, shape),
         )
         kind = kind._replace(shape=shape)
+        if dice.deal(("input", "constant"), "leaf") == "input":
+            return self.input(kind)
         plain = styled(dice, kind, "ordinary")
-        return dice.either(
-            lambda: self.input(kind),
-            lambda: self.constant(dice.pick((plain, other_array(dice, plain)))),
-        )
+        return self.constant(plain if dice.chance(0.5) else other_array(dice, plain))
 
     def operand(self, op: Op, position: int, like: TensorType) -> Ref:
         dice, role = self.dice, op.operands[min(position, len(op.operands) - 1)]

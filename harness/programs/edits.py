@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
 
@@ -63,14 +64,14 @@ class Place(NamedTuple):
 Proposer: TypeAlias = Callable[[Draft], Iterable[Place]]
 
 
+@lru_cache(maxsize=64)  # crowds and riders ask for the same edit again
 def edited(draft: Draft, edit: Edit) -> Draft | None:
     """The draft after an edit and its repairs, if that is a valid program."""
-    if (key := (draft, edit)) not in draft.built:
-        changed = edit.apply(draft)
-        attempt = repaired(changed) if changed and changed.outputs else None
-        draft.built[key] = attempt.settled() if attempt else None
-    found: Draft | None = draft.built[key]
-    return found
+    if (changed := edit.apply(draft)) is None or not changed.outputs:
+        return None
+    # Most drafts are soon dropped. If their nodes outlived them, the collector would walk them all.
+    attempt = repaired(changed.replace(built=dict(draft.built)))
+    return attempt.settled() if attempt else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from opgauge.compiler.ir import Array, DType, Graph, TensorType, Value
+from opgauge.compiler.ir import Array, DType, Graph, Shape, TensorType, Value
 from opgauge.compiler.ir.types import (
     BOOL,
     as_parts,
@@ -26,6 +26,11 @@ Datasets: TypeAlias = Iterator[tuple[str, list[Array]]]
 Style: TypeAlias = Callable[[Rng, TensorType, Sequence[float]], Array]
 
 
+def _any_of(rng: Rng, pool: Array | Sequence[float], shape: Shape | int) -> Array:
+    """As `rng.choice`, at a third of its cost."""
+    return np.asarray(np.asarray(pool)[(rng.random(shape) * len(pool)).astype(np.intp)])
+
+
 def _ordinary(rng: Rng, kind: TensorType, constants: Sequence[float] = ()) -> Array:
     if is_float(kind.dtype):
         return np.asarray(rng.uniform(-3, 3, kind.shape))
@@ -38,10 +43,10 @@ def _scaled(low: float, high: float, sign: int = 0) -> Style:
 
     def style(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
         sizes = np.exp(rng.uniform(math.log(low), math.log(high), kind.shape))
-        signed = sizes * (sign or rng.choice([-1, 1], kind.shape))
+        signed = sizes * (sign or _any_of(rng, [-1, 1], kind.shape))
         if is_float(kind.dtype):
             limit = float(float_info(kind.dtype).max)
-            return np.asarray(np.clip(signed, -limit, limit))
+            return np.asarray(np.minimum(np.maximum(signed, -limit), limit))
         whole = np.clip(signed + np.sign(signed), -(2.0**62), 2.0**62).astype(np.int64)
         # A float has no low bits to give to a large integer.
         return np.asarray(whole + rng.integers(1024, size=kind.shape) * (np.abs(whole) > 2**53))
@@ -69,7 +74,7 @@ def _limits(dtype: DType) -> Array:
 def _ties(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
     """Few distinct numbers. A zero and the graph's constants come early among them."""
     pool = np.array([-2, -1, -0.0, 0.0, 1, 2, 0.5, -1.5, 2.5, *constants, *(-n for n in constants)])
-    flat = rng.choice(rng.choice(pool, max(2, min(kind.size // 4, 8))), kind.size)
+    flat = _any_of(rng, _any_of(rng, pool, max(2, min(kind.size // 4, 8))), kind.size)
     musts = rng.permutation([0.0, *(constants or [1.0])])[: kind.size]
     flat[rng.permutation(min(kind.size, 2 + len(musts) + kind.size // 16))[: len(musts)]] = musts
     return flat.reshape(kind.shape).astype(np.float64 if is_float(kind.dtype) else np.int64)
@@ -82,8 +87,8 @@ def _sparse(*specials: float) -> Style:
         if not is_float(kind.dtype) or not kind.size:
             return STYLES["extreme"](rng, kind, constants)
         flat = _ordinary(rng, kind).reshape(-1)
-        chosen = flat[rng.integers(min(kind.size, 4)) :: rng.choice((7, 13, 31))]
-        chosen[...] = rng.choice(specials, len(chosen))
+        chosen = flat[rng.integers(min(kind.size, 4)) :: (7, 13, 31)[rng.integers(3)]]
+        chosen[...] = _any_of(rng, specials, len(chosen))
         return flat.reshape(kind.shape)
 
     return style
@@ -93,12 +98,12 @@ def _borderline(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array
     """Numbers next to where something rounds: to a whole number, or to a narrower float."""
     if not is_float(kind.dtype):
         powers = np.left_shift(1, rng.integers(0, min(8 * kind.dtype.itemsize, 63), kind.shape))
-        return np.asarray((powers + rng.integers(-1, 2, kind.shape)) * rng.choice([-1, 1]))
+        return np.asarray((powers + rng.integers(-1, 2, kind.shape)) * _any_of(rng, [-1, 1], ()))
     ties = [1 + odd * 2.0**-bits for bits in (8, 11, 24) for odd in (1, 3)]
-    edges = rng.choice([0.5, 0.5, 1.0, 1.5, 2.5, 2.0**23, 65520.0, *ties], kind.shape)
-    nudge = rng.choice([-0.5, 0.0, 1.0], kind.shape) * float(float_info(kind.dtype).eps)
+    edges = _any_of(rng, [0.5, 0.5, 1.0, 1.5, 2.5, 2.0**23, 65520.0, *ties], kind.shape)
+    nudge = _any_of(rng, [-0.5, 0.0, 1.0], kind.shape) * float(float_info(kind.dtype).eps)
     limit = float(float_info(kind.dtype).max)
-    return np.asarray(np.fmin(edges * (1 + nudge), limit) * rng.choice([-1, 1], kind.shape))
+    return np.asarray(np.fmin(edges * (1 + nudge), limit) * _any_of(rng, [-1, 1], kind.shape))
 
 
 def _offset(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
@@ -108,7 +113,7 @@ def _offset(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
 
 
 def _among(*pool: float) -> Style:
-    return lambda rng, kind, constants: np.asarray(rng.choice(np.array(pool), kind.shape))
+    return lambda rng, kind, constants: _any_of(rng, pool, kind.shape)
 
 
 STYLES: dict[str, Style] = {
@@ -123,7 +128,7 @@ STYLES: dict[str, Style] = {
     "tiny": _scaled(1e-38, 1e-4),
     "next to where they round": _borderline,
     "close together, far from zero": _offset,
-    "extreme": lambda rng, kind, constants: np.asarray(rng.choice(_limits(kind.dtype), kind.shape)),
+    "extreme": lambda rng, kind, constants: _any_of(rng, _limits(kind.dtype), kind.shape),
     "infinite": _sparse(math.inf, -math.inf),
     "NaN": _sparse(math.nan),
 }
@@ -202,10 +207,10 @@ class Data:
             length = next((n for n in DRAWN_SIZES if n >= value.size), DRAWN_SIZES[-1])
             kind = TensorType(value.dtype, (value.size if value.size < 4 else length,))
             echoes = style == "extreme" and position == 1 and value.type == graph.inputs[0].type
-            if (key := (style, draw, position, kind, constants, echoes)) not in self._drawn:
+            if (key := (style, draw + position, kind, constants, echoes)) not in self._drawn:
                 self._drawn[key] = drawn(style, self.rng, kind, constants)
                 if echoes:
-                    _echo(self.rng, self._drawn[key], self._drawn[(*key[:2], 0, kind, (), False)])
+                    _echo(self.rng, self._drawn[key], self._drawn[style, draw, kind, (), False])
                 self._drawn[key].flags.writeable = False
             array = self._drawn[key]
             array = (
