@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler.ir import Array
+from opgauge.compiler.ir.values import has_complex
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.passes import PassLike
 from opgauge.compiler.runtime import Target, get_target
 from opgauge.compiler.runtime.launcher import Launch
@@ -20,7 +22,6 @@ from opgauge.harness.oracle.python_state import Numbers, Walk
 from opgauge.harness.programs.random_loops import LoopProgram, random_loop_program
 
 CALLS = 6
-_SEVERAL_LOOPS = {"power", "clip", "sort"}
 _FILE = "<fuzzed loop>"
 _TEMPLATE = '''\
 """Found by `opgauge fuzz`. Run it with pytest or python."""
@@ -48,9 +49,9 @@ def load(program: LoopProgram) -> tuple[Callable[..., Any], Callable[[int], Any]
 
 def _in_numpy(kernel: kernels.Kernel, target: Target, passes: Sequence[PassLike]) -> Launch:
     """Graphs around the loops may round in their own way, so NumPy runs them. Where it picks
-    among loops that differ in a bit, as it does for complex numbers, Python takes over."""
-    graph = kernel.graph
-    if _SEVERAL_LOOPS & {*graph.op_counts()} or any(x.dtype.kind == "c" for x in graph.users):
+    among loops that differ in a bit, or the sign of a zero is open, Python takes over."""
+    names, is_complex = kernel.graph.op_counts(), has_complex(kernel.graph.users)
+    if is_complex or any(x in ("power", "clip") or OPS[x].numerics == "extreme" for x in names):
         return lambda *arrays: None
     reference = get_target("reference")
     built: dict[object, Launch] = {}
