@@ -112,7 +112,7 @@ class Draft:
     attrs: Mapping[str, Any]
     types: Mapping[str, TensorType]
     most_elements: int = MAX_ELEMENTS
-    # The nodes that it and the drafts that it came from have built, so that only changes are checked.
+    # The nodes that it and its ancestors have built, so that only changes are checked.
     built: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @classmethod

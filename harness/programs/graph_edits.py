@@ -26,7 +26,7 @@ def _reads(draft: Draft, name: str) -> list[tuple[str | None, int]]:
     return [(at, i) for at, items in found for i, x in enumerate(items) if x == name]
 
 
-def _moved(draft: Draft, old: str, new: Ref) -> list[Splice]:
+def moved(draft: Draft, old: str, new: Ref) -> list[Splice]:
     return [Splice(reader, i, i + 1, (new,)) for reader, i in _reads(draft, old)]
 
 
@@ -132,7 +132,7 @@ def _source(words: Vocabulary, name: str, draft: Draft, dice: Dice) -> Edit | No
     )
     if source is None:
         return None
-    return new.edit("operands", f"%{name} is {new.say(source)}", *_moved(draft, name, source))
+    return new.edit("operands", f"%{name} is {new.say(source)}", *moved(draft, name, source))
 
 
 def uses(words: Vocabulary, draft: Draft) -> Iterator[Place]:
@@ -216,7 +216,7 @@ def _remove(name: str, draft: Draft, dice: Dice) -> Edit | None:
         return None
     alike = [x for x in step.reads if draft.types[x] == draft.types[name]]
     source = dice.deal(alike or step.reads)
-    return Rewire("ops", f"%{name} is just %{source}", tuple(_moved(draft, name, source)))
+    return Rewire("ops", f"%{name} is just %{source}", tuple(moved(draft, name, source)))
 
 
 def _replace(choose: Callable[[Op, Dice], Op], name: str, draft: Draft, dice: Dice) -> Edit | None:
@@ -240,7 +240,7 @@ def _insert(
     new = Additions(draft, dice, _first_reader(draft, name))
     if (source := new.op(choose(dice), name, draft.types[name])) is None:
         return None
-    splices = _moved(draft, name, source)
+    splices = moved(draft, name, source)
     if len(splices) > 1 and len(results := new.steps[-1].results) > 1 and dice.chance(0.6):
         spread = (x._replace(sources=(y,)) for x, y in zip(splices, cycle(results)))
         return new.edit("ops", f"the results of {new.say(source)} stand for %{name}", *spread)

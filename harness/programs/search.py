@@ -21,7 +21,7 @@ from functools import partial
 from itertools import chain, islice, product, repeat
 
 from opgauge.compiler.ir import Graph
-from opgauge.compiler.ir.values import exact_key
+from opgauge.compiler.ir.values import exact_key, has_complex
 from opgauge.compiler.ops import OPS, Op
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.harness.programs import graph_edits, staples, value_edits
@@ -44,7 +44,7 @@ TRIES = 4
 MAX_BASE_EDITS, MAX_RIDERS = 3, 3
 # How many times likelier a place is if the edit that reached a new branch made it.
 NEW_PLACE = 8
-MAX_OPENINGS, MAX_STAPLES = 24, 12
+MAX_OPENINGS, MAX_STAPLES = 24, 16
 # A format adds the edits that its passes are known to trip on, so each kind counts as several.
 FORMAT_SHARE = 3.0
 # For what the pass names: neighbours in all, those for sizes, and turns of an op in each place.
@@ -148,6 +148,7 @@ class Search:
         self.mishaps: list[str] = []
         for seed in seeds:
             self.notice([*seed.op_counts(), *numbers_in(seed)])
+            self.notice(["complex"] * has_complex(seed.users))
 
     def notice(self, constants: Sequence[Constant]) -> None:
         """A pass that mentions "gemm" or 4096 is asking for them."""
@@ -240,7 +241,7 @@ class Search:
         self.fresh = []
         even = seed.then(staples.evened(seed.draft), "sizes")
         yield lambda: even
-        bases = dict.fromkeys((staples.dtypes, staples.ones, staples.sharings), seed)
+        bases = dict.fromkeys(staples.KINDS, seed)
         bases[staples.rewirings] = even if even and even in (*self.kept, *self.frontier) else seed
         crowds, room = [], max(1, _room(seed.draft))
         for kind, base in bases.items():

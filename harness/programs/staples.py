@@ -1,14 +1,16 @@
 """The edits that are few enough to be made one and all, where a draw might miss some."""
 
 from collections.abc import Iterator
+from itertools import cycle
 
 from opgauge.compiler.ir.types import DTYPES
 from opgauge.compiler.ops.candidates import replaced
-from opgauge.harness.programs.draft import Draft
+from opgauge.harness.programs.draft import Draft, Step
 from opgauge.harness.programs.edits import Edit, Retype, Rewire, Splice
-from opgauge.harness.programs.graph_edits import shared_twice
+from opgauge.harness.programs.graph_edits import moved, shared_twice
 from opgauge.harness.programs.repair import all_sizes
-from opgauge.harness.programs.value_edits import resize, with_shapes
+from opgauge.harness.programs.value_edits import in_style, resize, with_shapes
+from opgauge.harness.programs.values import STYLES
 
 
 def empties(draft: Draft) -> Iterator[Edit]:
@@ -31,15 +33,21 @@ def dtypes(draft: Draft) -> Iterator[Edit]:
             yield Retype("dtypes", f"the {old} inputs are {new}", dtypes=changes)
 
 
-def ones(draft: Draft) -> Iterator[Edit]:
-    """Each size is 1, or stops being 1. Each leaf broadcasts on each axis, and with its like."""
+def shapes(draft: Draft) -> Iterator[Edit]:
+    """Each size is 1, or stops being 1. Each leaf broadcasts in each way, and with its like."""
     yield from (resize(n, 1 + (n == 1)) for n in all_sizes(draft))
     kinds = {x: draft.types[x] for x in draft.leaves}
     alike = [tuple(x for x in kinds if kinds[x] == kind) for kind in kinds.values()]
-    for group in dict.fromkeys([*zip(kinds), *alike]) if len(kinds) > 1 else ():
+    for group in dict.fromkeys([*zip(kinds), *alike]):
         own = kinds[group[0]].shape
-        shapes = (replaced(own, axis, 1) for axis, n in enumerate(own) if n > 1)
-        yield from filter(None, (with_shapes(dict.fromkeys(group, x)) for x in shapes))
+        ones = [replaced(own, axis, 1) for axis in range(len(own) * (len(kinds) > 1))]
+        others = (x for x in dict.fromkeys([*ones, (), own[1:], (1, *own)]) if x != own)
+        yield from filter(None, (with_shapes(dict.fromkeys(group, x)) for x in others))
+
+
+def constants(draft: Draft) -> Iterator[Edit]:
+    """They get each style of data that inputs do."""
+    return filter(None, (in_style(style, seed, draft) for seed, style in enumerate(STYLES)))
 
 
 def sharings(draft: Draft) -> Iterator[Edit]:
@@ -47,6 +55,31 @@ def sharings(draft: Draft) -> Iterator[Edit]:
     for name in (x for x in draft.producers if x not in draft.outputs):
         yield Rewire("uses", f"%{name} is also an output", (Splice(None, end, end, (name,)),))
         yield shared_twice(name, draft)
+
+
+def doublings(draft: Draft) -> Iterator[Edit]:
+    for step in (x for x in draft.work if x.reads and len(x.results) == 1):
+        at, name = step.operands.index(step.reads[0]), draft.fresh(f"{step.name}_first")
+        splices, types = (
+            (Splice(step.name, at, at + 1, (name,)),),
+            ((name, draft.types[step.name]),),
+        )
+        what = f"%{step.name} is applied twice over"
+        yield Rewire("ops", what, splices, (step.replace(results=(name,)),), types)
+
+
+def halves(draft: Draft) -> Iterator[Edit]:
+    """Passes often take an op for its first result. Another format would lack our `split`."""
+    is_ours = not any("." in step.op for step in draft.steps)
+    for old in dict.fromkeys(x for step in draft.work for x in step.reads if is_ours):
+        if (kind := draft.types[old]).shape:
+            whole, low, high = (draft.fresh(f"{old}_{part}") for part in ("whole", "low", "high"))
+            split = Step("split", (whole,), {"indices_or_sections": 2}, (low, high))
+            twice = kind._replace(shape=(2 * kind.shape[0], *kind.shape[1:]))
+            reads = zip(moved(draft, old, high), cycle((high, low)))
+            splices = tuple(splice._replace(sources=(half,)) for splice, half in reads)
+            what, types = f"%{old} is half of a split", ((whole, twice), (low, kind), (high, kind))
+            yield Rewire("operands", what, splices, (split,), types)
 
 
 def rewirings(draft: Draft) -> Iterator[Edit]:
@@ -59,3 +92,6 @@ def rewirings(draft: Draft) -> Iterator[Edit]:
                     what = f"operand {at} of %{step.name} is %{new}"
                     yield Rewire("operands", what, (Splice(step.name, at, at + 1, (new,)),))
         earlier += step.results
+
+
+KINDS = dtypes, shapes, constants, sharings, doublings, halves, rewirings

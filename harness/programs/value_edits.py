@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opgauge.compiler.ir import Array, DType, Shape, TensorType
-from opgauge.compiler.ir.types import DTYPES, float_info, is_float, is_inexact
+from opgauge.compiler.ir.types import COMPLEX_DTYPES, DTYPES, as_dtype, float_info, is_inexact
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import candidates
 from opgauge.compiler.ops.attrs import REQUIRED
@@ -138,15 +138,19 @@ def _together(name: str, draft: Draft, dice: Dice) -> Edit | None:
     return _several("attributes", found) if found else None
 
 
-def _all_arrays(draft: Draft, dice: Dice) -> Edit:
+def _all_arrays(draft: Draft, dice: Dice) -> Edit | None:
+    return in_style(dice.deal([*STYLES]), dice.getrandbits(32), draft)
+
+
+def in_style(style: str, seed: int, draft: Draft) -> Edit | None:
     """The same special numbers at the same places in every constant, as inputs have them."""
-    style, seed = dice.deal([*STYLES]), dice.getrandbits(32)
+    arrays = [x.step for x in settings(draft, "array") if x.step.op == "constant"]
     values = tuple(
-        (x.step.name, x.key, drawn(style, np.random.default_rng(seed), draft.types[x.step.name]))
-        for x in settings(draft, "array")
-        if x.step.op == "constant" and is_float(x.value.dtype)
+        (x.name, "value", drawn(style, np.random.default_rng(seed), draft.types[x.name]))
+        for x in arrays
+        if not indexed_size(draft, x.name)
     )
-    return Redraw("constants", f"the constants are {style}", values)
+    return Redraw("constants", f"the constants are {style}", values) if values else None
 
 
 def _all_numbers(draft: Draft, dice: Dice) -> Edit | None:
@@ -209,10 +213,11 @@ def other_array(dice: Dice, old: Array) -> Array:
 
 def other_dtype(dice: Dice) -> DType:
     """Half of them are floats or the commonest integer, which is where most passes fire, or are
-    named by the pass."""
+    named by the pass. A pass that never speaks of complex numbers is taken not to be for them."""
     named = [word for word in dice.words if word in DTYPES]
+    named += [*COMPLEX_DTYPES] * any("complex" in word for word in dice.words)
     common = [*dict.fromkeys(("float16", "float32", "float64", "int32", *named))]
-    return DTYPES[dice.deal(dice.deal((common, [*DTYPES], named or common, [*DTYPES]), "pool"))]
+    return as_dtype(dice.deal(dice.deal((common, [*DTYPES], named or common, [*DTYPES]), "pool")))
 
 
 def _every_dtype(draft: Draft, dice: Dice) -> Edit | None:
