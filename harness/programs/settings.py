@@ -93,11 +93,11 @@ def with_setting(draft: Draft, setting: Setting, value: Any) -> Draft:
 
 
 def with_open_ends(draft: Draft) -> Draft:
-    """The normal form of a slice has a number for "to the end", which would not follow a size."""
+    """The normal form of a slice has a number for a whole axis, which would not follow a size."""
     for each in settings(draft, "bounds"):
-        shape = operand_shapes(draft, each.step)[0]
-        if isinstance(each.key, str) and each.value and len(each.value) == len(shape):
-            ends = tuple(None if item == n else item for item, n in zip(each.value, shape))
+        shape, kept = operand_shapes(draft, each.step)[0], draft.types[each.step.name].shape
+        if isinstance(each.key, str) and each.value and len(each.value) == len(shape) == len(kept):
+            ends = tuple(None if x == n == m else x for x, n, m in zip(each.value, shape, kept))
             opened = with_setting(draft, each, ends)
             if opened.graph and draft.graph and opened.graph.structure == draft.graph.structure:
                 draft = opened
