@@ -55,13 +55,7 @@ BATCHES = [
     "reported",
     "everyday",
     "further",
-    "fresh-1",
-    "fresh-2",
-    "fresh-3",
-    "fresh-4",
-    "fresh-5",
-    "fresh-6",
-    "fresh-7",
+    *(f"fresh-{number}" for number in range(1, 14)),
 ]
 
 REWRITES: list[Rewrite] = sorted(

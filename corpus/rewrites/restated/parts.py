@@ -248,3 +248,27 @@ REORDERED = ["reassociate", "signed_zeros"]
 
 def places_along(rank, axis, size):
     return ops.reshape(ops.arange(size), [size if i == axis else 1 for i in range(rank)])
+
+
+def filled_up(x, axis, multiple, value=0):
+    widths = [(0, -n % multiple if i == axis else 0) for i, n in enumerate(x.shape)]
+    return ops.pad(x, widths, constant_values=value)
+
+
+def statistics(node):
+    """The tame scale, bias, mean and variance of a `batch_norm`, the last with epsilon; or None."""
+    data = [fixed(x) for x in node.inputs[1:]]
+    if node.attrs["training"] or not wide(*node.inputs) or not 0 <= node.attrs["epsilon"] < 1:
+        return None
+    if not all(tame(x) and x.ndim == 1 for x in data) or (data[3] < 0).any():
+        return None
+    scale, bias, mean, variance = (x.astype(np.float64) for x in data)
+    return scale, bias, mean, variance + node.attrs["epsilon"]
+
+
+def read_as_signed(x):
+    return ops.bitcast(x, f"int{8 * x.dtype.itemsize}") if x.dtype.kind == "u" else x
+
+
+def has_two_parts(x):
+    return alike(x) and x.dtype.kind == "c"
