@@ -131,7 +131,7 @@ def test_the_guilty_pass_of_a_foreign_chain_is_named():
         check_pass(FLOORS, base_passes=passes[1:2], test_passes=passes[:1], **QUICK)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(5))
 def test_each_distinct_cause_is_shown_the_most_ordinary_first(seed):
     @two_floors.rewrite
     def also_overflows(x, a, b):
@@ -139,6 +139,7 @@ def test_each_distinct_cause_is_shown_the_most_ordinary_first(seed):
 
     first, *others = survey(FLOORS, test_passes=[also_overflows], seed=seed, **QUICK).faults
     assert first.kind == "wrong values" and "operand 1" in first.varied
+    assert "copies" not in first.varied
     assert all(np.abs(feed).max() < 1e6 for feed in first.feeds)
     assert any(np.abs(feed).max(initial=0) > 1e37 for each in others for feed in each.feeds)
 

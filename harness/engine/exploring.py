@@ -14,7 +14,7 @@ from opgauge.compiler.ops import get_op
 from opgauge.compiler.ops.candidates import Dice
 from opgauge.compiler.runtime import Target
 from opgauge.errors import OpgaugeError, UnsupportedError
-from opgauge.harness.engine.findings import NO_VERDICT, Failure, blamed
+from opgauge.harness.engine.findings import NO_VERDICT, ORDINARY, Failure, blamed
 from opgauge.harness.engine.passes import Passes, PassRun
 from opgauge.harness.engine.stages import Foreign
 from opgauge.harness.engine.subject import RefusedData
@@ -162,6 +162,8 @@ class Explorer:
             found = self._first_failure(graph, run, iter([dataset]))
             self._count("values", run, found)
             self.failures += [found] if found else []
+            if found and found.cause.rarity != ORDINARY:  # most neighbours would show it again
+                self.explained.append((set(), found))
             if self.tally["values"]["failed"] >= 4:
                 break
 

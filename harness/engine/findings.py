@@ -22,7 +22,7 @@ from opgauge.harness.engine.reproducers import Reproducer, write_reproducer
 from opgauge.harness.engine.shrinking import shrink
 from opgauge.harness.engine.subject import Blame, Fault, RefusedData, Run, Subject
 from opgauge.harness.oracle import Inconclusive
-from opgauge.harness.programs.edits import KINDS, Edit, Redraw
+from opgauge.harness.programs.edits import KINDS, Crowd, Edit, Redraw
 from opgauge.harness.programs.search import surviving
 from opgauge.harness.programs.settings import show
 from opgauge.harness.programs.values import constants_in
@@ -272,7 +272,8 @@ def _among(known: Sequence[Cause], causes: Sequence[Cause]) -> int | None:
 
 def _plainness(failure: Failure, cause: Cause) -> tuple[int, ...]:
     is_other = failure.fault.kind != subject.WRONG_VALUES
-    return cause.is_note, cause.rarity, len(failure.kinds), len(failure.edits), is_other
+    changes = sum(len(x.edits) if isinstance(x, Crowd) else 1 for x in failure.edits)
+    return cause.is_note, cause.rarity, len(failure.kinds), changes, is_other
 
 
 def finding_of(first: Failure) -> Finding:

@@ -204,7 +204,8 @@ def ops(words: Vocabulary, draft: Draft) -> Iterator[Place]:
 
 def with_op(op: Op, draft: Draft) -> Iterator[Place]:
     """A pass that names an op may match it anywhere: after each value, or for each like op."""
-    for key, names in _inside_and_edge(draft):
+    *inside, _ = _inside_and_edge(draft)
+    for key, names in (*inside, ("leaves", draft.leaves), ("outputs", draft.outputs)):
         yield Place((key, "after", op.name), partial(_insert, lambda _: op, names), adds_ops=True)
     for step in draft.work:
         if step.op != op.name and len(step.definition.operands) == len(op.operands):

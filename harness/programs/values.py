@@ -71,6 +71,13 @@ def _limits(dtype: DType) -> Array:
     return np.array([n for n in (*edges, low, high) if low <= n <= high], dtype)
 
 
+def _extreme(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
+    """Each limit comes up before any does again, so that a small array lacks few."""
+    limits = _limits(kind.dtype)
+    order = rng.random((kind.size // len(limits) + 1, len(limits))).argsort()
+    return np.asarray(limits[order.ravel()[: kind.size]].reshape(kind.shape))
+
+
 def _ties(rng: Rng, kind: TensorType, constants: Sequence[float]) -> Array:
     """Few distinct numbers. A zero and the graph's constants come early among them."""
     pool = np.array([-2, -1, -0.0, 0.0, 1, 2, 0.5, -1.5, 2.5, *constants, *(-n for n in constants)])
@@ -128,7 +135,7 @@ STYLES: dict[str, Style] = {
     "tiny": _scaled(1e-38, 1e-4),
     "next to where they round": _borderline,
     "close together, far from zero": _offset,
-    "extreme": lambda rng, kind, constants: _any_of(rng, _limits(kind.dtype), kind.shape),
+    "extreme": _extreme,
     "infinite": _sparse(math.inf, -math.inf),
     "NaN": _sparse(math.nan),
 }
