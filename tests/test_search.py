@@ -22,6 +22,7 @@ from opgauge.harness.programs.neighbours import Neighbour
 from opgauge.harness.programs.random_graphs import random_graph
 from opgauge.harness.programs.repair import regrouped
 
+FINITE = ["finite", "signed_zeros", "reassociate"]
 QUICK = {"target": "reference", "reproducers": False}
 
 
@@ -232,3 +233,15 @@ def test_every_dtype_and_every_rewiring_has_a_turn():
 )
 def test_a_reshape_can_merge_and_split_the_axes_of_another_shape(shape, old, new, wanted):
     assert regrouped(shape, old, new) == wanted
+
+
+def test_a_pass_for_finite_numbers_is_not_held_to_a_nan_that_a_neighbour_makes():
+    @rule_for("flip")
+    def flip_by_product(node):
+        (x,) = node.inputs
+        fits = node.attrs["axis"] and x.ndim == 1 and x.dtype == "float32"
+        return x @ np.eye(x.size, dtype="float32")[::-1] if fits and 0 < x.size < 99 else Decline()
+
+    graph, options = program(lambda x: ops.flip(ops.log(abs(x))), [8]), {"neighbours": 20, **QUICK}
+    assert not survey(graph, test_passes=[flip_by_product], allow=FINITE, **options).faults
+    assert survey(graph, test_passes=[flip_by_product], allow=FINITE[1:], **options).faults

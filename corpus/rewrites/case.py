@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opgauge import Graph, NetBuilder, OpgaugeError, apply_passes
-from opgauge.compiler.ops.reference import evaluate
+from opgauge.compiler.ops.reference import DATA_ERRORS, evaluate
 from opgauge.harness.pass_check import Survey, survey
 
 
@@ -45,7 +45,11 @@ class Rewrite:
             after = apply_passes(self.graph, [self.buggy])
         except OpgaugeError:
             return True
-        pairs = zip(evaluate(self.graph, feeds), evaluate(after, feeds))
+        try:
+            expected = evaluate(self.graph, feeds)
+        except DATA_ERRORS:  # a random index, say, for which the author would keep their own
+            expected = evaluate(self.graph, feeds := list(self.inputs))
+        pairs = zip(expected, evaluate(after, feeds))
         return not all(np.allclose(a, b, rtol=1e-5, atol=1e-5, equal_nan=True) for a, b in pairs)
 
 

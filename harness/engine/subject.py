@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 from opgauge.compiler.ir import Array, DType, Graph, Value
+from opgauge.compiler.ops import OPS
 from opgauge.compiler.passes import FREEDOMS, as_freedoms
 from opgauge.compiler.patterns.rewriter import Log
 from opgauge.compiler.runtime import Target
@@ -127,10 +129,14 @@ class Tolerance:
         return expectation.judge(actual, against=against, **options)
 
     def speaks_of(self, graph: Graph, feeds: Sequence[Array], known: Mapping[Value, Array]) -> bool:
-        """Whether a lossy pass promises anything for these values of a neighbour."""
+        """Whether the pass promises anything for these values of a neighbour."""
+        values = {**dict(zip(graph.inputs, feeds)), **known}
+        if "finite" in self.freedoms:  # a NaN spreads if a rewrite gives it a weight of 0
+            mixed = (x for node in graph.nodes if not OPS[node.op].elementwise for x in node.values)
+            if not all(np.isfinite(values[x]).all() for x in mixed if x in values):
+                return False
         if self.precision is None:
             return self.min_sqnr is None
-        values = {**dict(zip(graph.inputs, feeds)), **known}
         given = {*graph.inputs, *(node.output for node in graph.nodes if not node.inputs)}
         return all(is_in_range(x, self.precision, is_given=v in given) for v, x in values.items())
 
