@@ -70,6 +70,7 @@ class TestRemoveIdentity(TableTest):
         stays("longer_axis", lambda x: ops.max(x), "[1,3]"),
         stays("empty_axis", lambda x: ops.sum(x, 0), "[0,3]"),
         stays("widens", lambda x: ops.sum(x, 0), "int8[1,3]"),
+        stays("complex_product", lambda x: ops.prod(x, 0), "complex64[1,3]"),
         stays("variance", lambda x: ops.var(x, 0), "[1,3]"),
     )
     def test_reductions(self, case: Row) -> None:

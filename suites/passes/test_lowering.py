@@ -40,6 +40,7 @@ class TestLibraryCalls(TableTest):
 
     @rows(
         row("many_terms", lambda x, y: x @ y, {}, "[2,2049] [2049,2]"),
+        row("transposed_terms", lambda x, y: ops.matmul(x, y, True), {}, "[2049,2]"),
         row("many_products", lambda x: [x @ x for _ in range(13)], {}, "[3,3]"),
         stays("other_calls", lambda x: ops.sort(x) @ ops.constant([1.0, 2.0, 3.0], "float32")),
         stays("few_terms", lambda x, y: x @ y, "[2,2048] [2048,2]"),

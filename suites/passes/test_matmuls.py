@@ -59,6 +59,7 @@ class TestTransposeFoldingInput(TableTest):
         stays("integers", lambda x, y: (x * 100) @ y, "int8[3,3]"),
         stays("scale_that_promotes", lambda x, y: ops.scale(x, 0.5) @ y, "int32[3] float64[3]"),
         stays("by_zero", lambda x, y: (x * 0) @ y, SQUARE),
+        stays("spread_number", lambda x: x @ spread(2.0, [3, 3]), "float64[3,3]"),
         stays("alpha_underflows", lambda x, y: ops.matmul(x * 1e-30, y, alpha=1e-10), SQUARE),
         stays("by_a_value", lambda x, y: (x * y) @ y, SQUARE),
         stays("sum", lambda x, y: (x + 2) @ y, SQUARE),
