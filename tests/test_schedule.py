@@ -194,3 +194,22 @@ def test_a_short_sum_is_inlined_into_the_reduction_that_reads_it(axes, is_inline
     schedule_for_cpu(schedule, 32)
     assert any(step.primitive == "write_out" for step in schedule.trace) == is_inlined
     assert_equals_reference(graph, list(arrays), compile_schedule(schedule)(*arrays))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "bool", "complex128"])
+@pytest.mark.parametrize(("rows", "is_copied"), [(70, True), (9, False)])
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        lambda a, b: (a[:, None] * b).sum(-1),
+        lambda a, b: a[:, :1] * b[::-1, 2] + a[:, 1:2] * b[:, 0],
+        lambda a, b: (a[:, None] * np.cumsum(b, 0)).sum(-1),
+    ],
+)
+def test_an_array_that_many_rows_read_with_a_stride_is_copied(pairs, rows, is_copied, dtype):
+    drawn = np.random.default_rng(0).integers(-3, 4, (rows + 37, 3)).astype(dtype)
+    arrays = [drawn[:rows], drawn[rows:]]
+    schedule = IRSchedule(graph := trace(pairs, *arrays))
+    schedule_for_cpu(schedule, 32)
+    assert any(step.primitive == "cache_read" for step in schedule.trace) == is_copied
+    assert_equals_reference(graph, arrays, compile_schedule(schedule)(*arrays))

@@ -13,6 +13,7 @@ from opgauge.compiler.loops.stmt import Block, For, LoopKind, blocks, placed_blo
 from opgauge.compiler.schedule.auto import costs
 from opgauge.compiler.schedule.auto.costs import TINY, accesses, by_stride, power_of_two, trips
 from opgauge.compiler.schedule.auto.fusing import Cluster, Sweep, fuse_blocks, undo_reshapes
+from opgauge.compiler.schedule.auto.packing import pack_rereads
 from opgauge.compiler.schedule.auto.products import tile_products
 from opgauge.compiler.schedule.schedule import IRSchedule
 from opgauge.errors import ScheduleError
@@ -39,9 +40,11 @@ def schedule_for_cpu(schedule: IRSchedule, vector_bytes: int) -> None:
     clusters = fuse_blocks(
         schedule, rows_at_once=_rows_at_once, settled=settled, most_terms=TINY // 2
     )
+    packs = [product.pack for product in products if product.pack]
     for cluster in clusters:
+        packs += [pack for sweep in cluster.sweeps for pack in pack_rereads(schedule, sweep)]
         tuner.tune_cluster(cluster)
-    for pack in (product.pack for product in products if product.pack):
+    for pack in packs:
         tuner.tune_pack(pack)
     for stmt in schedule.kernel.body:
         if isinstance(stmt, For) and blocks(stmt)[0].name not in settled:
@@ -290,8 +293,8 @@ def _vectors_at_once(chosen: Sequence[Block], vector_bytes: int) -> int:
     if vector_bytes != 32:
         return 4
     terms = {term for block in chosen for term in costs.scalars(block)}
-    if calls := sum(term.op == "call" for term in terms):
-        return 8 if calls == 1 else 4  # they share the loads of the formula's constants
+    if any(term.op == "call" for term in terms):
+        return 4  # they share the loads of the formula's constants
     reads = Counter(arg for term in terms for arg in set(term.args) if arg.leaves and arg in terms)
     held = sum(count > 1 for count in reads.values()) + sum(bool(b.carried) for b in chosen)
     return 4 if 4 * held < 16 else 2
