@@ -213,3 +213,17 @@ def test_an_array_that_many_rows_read_with_a_stride_is_copied(pairs, rows, is_co
     schedule_for_cpu(schedule, 32)
     assert any(step.primitive == "cache_read" for step in schedule.trace) == is_copied
     assert_equals_reference(graph, arrays, compile_schedule(schedule)(*arrays))
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float16", "uint8", "bool", "complex64"])
+@pytest.mark.parametrize(("rows", "parts"), [(5, 2), (37, 3), (70, 4)])
+def test_the_parts_of_a_short_stack_are_each_computed_once(rows, parts, dtype):
+    def stacked(x):
+        made = [x[:, k % 3] * x[::-1, (k + 1) % 3] for k in range(parts - 1)]
+        return np.stack([*made, np.ones_like(made[0])], -1)
+
+    x = np.random.default_rng(0).integers(0, 9, (rows, 3)).astype(dtype)
+    schedule = IRSchedule(graph := trace(stacked, x))
+    schedule_for_cpu(schedule, 32)
+    assert any(step.primitive == "unroll" for step in schedule.trace)
+    assert_equals_reference(graph, [x], compile_schedule(schedule)(x))

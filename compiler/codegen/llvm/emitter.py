@@ -66,20 +66,21 @@ def _first_and_offsets(address: Index, lane: Var) -> tuple[Index, Sequence[int] 
     return shared + found[0], [offset - found[0] for offset in found]
 
 
-def _neighbours(code: Sequence[Instruction]) -> dict[int, Store]:
-    """By position, each store that can take the one before it along, as complex parts can."""
-    found: dict[int, Store] = {}
+def _neighbours(code: Sequence[Instruction]) -> list[dict[int, Store]]:
+    """By position, runs of stores that can go as one, as the parts of a complex number can."""
+    runs: list[dict[int, Store]] = []
     last: Store | None = None
     for position, item in enumerate(code):
         if isinstance(item, Let):
             last = None if last and last.buffer in item.term.leaves else last
-        elif not isinstance(item, Store) or item.combiner or item.buffer.dtype.kind != "f":
+        elif not isinstance(item, Store) or item.combiner:
             last = None
-        elif last and last._replace(address=last.address + 1, value=item.value) == item:
-            found[position], last = last, None
         else:
-            last = item
-    return found
+            follows = last and last._replace(address=last.address + 1, value=item.value) == item
+            if not follows or len(runs[-1]) == memory.MAX_SPREAD:
+                runs.append({})
+            last = runs[-1][position] = item
+    return [run for run in runs if len(run) > 1]
 
 
 def _terms(code: Sequence[Instruction]) -> Iterator[Term]:
@@ -131,15 +132,15 @@ class _TaskEmitter:
         return out
 
     def run(self, code: Sequence[Instruction]) -> None:
-        firsts = _neighbours(code) if self.lane is not None else {}
+        runs = {at: run for run in _neighbours(() if self.lane is None else code) for at in run}
         for position, item in enumerate(code):
             if isinstance(item, Let):
                 self.values[item.term] = self.compute(item.term)
             elif isinstance(item, Store):
-                if position in firsts:
-                    self.store_both(firsts[position], item)
-                elif not any(item is first for first in firsts.values()):
+                if position not in runs:
                     self.store(item)
+                elif position == max(runs[position]):
+                    self.store_all([*runs[position].values()])
             elif item.guard is TRUE:
                 self.loop(item)
             else:
@@ -272,19 +273,20 @@ class _TaskEmitter:
         place, mask = self.place(buffer, store.address, mask)
         self.write(store, place, out.resize(value, place.lanes), mask)
 
-    def store_both(self, first: Store, second: Store) -> None:
+    def store_all(self, stores: Sequence[Store]) -> None:
+        out, first, count = self.out, stores[0], len(stores)
         place, mask = self.place(first.buffer, first.address, self.mask(first.guard))
-        offsets = [offset + part for offset in place.offsets or () for part in range(2)]
+        offsets = [offset + part for offset in place.offsets or () for part in range(count)]
         if not offsets or len(set(offsets)) < len(offsets):
-            self.store(first)
-            self.store(second)
+            for store in stores:
+                self.store(store)
             return
-        values = (self.value(store.value) for store in (first, second))
-        both = memory.interleaved(self.out, place.lanes, *values)
-        mask = mask and (
-            memory.interleaved(self.out, place.lanes, mask, mask) if mask.lanes else mask
-        )
-        self.write(first, place._replace(offsets=offsets), both, mask)
+        whole = memory.interleaved(out, place.lanes, [self.value(x.value) for x in stores])
+        if first.buffer.dtype == BOOL:
+            whole = out.convert("zext", whole, "i8")
+        if mask and mask.lanes:
+            mask = memory.interleaved(out, place.lanes, [mask] * count)
+        self.write(first, place._replace(offsets=offsets), whole, mask)
 
     def write(self, store: Store, place: memory.Place, value: Reg, mask: Reg | None) -> None:
         out = self.out

@@ -108,11 +108,11 @@ def stream(out: Function, place: Place, value: Reg) -> None:
         store(out, place, value, None)
 
 
-def interleaved(out: Function, lanes: int, a: Reg, b: Reg) -> Reg:
+def interleaved(out: Function, lanes: int, parts: Sequence[Reg]) -> Reg:
     """The first `lanes` of each, in turns."""
-    a, b = (out.resize(x, lanes) if x.lanes else out.spread(x, lanes=lanes)[0] for x in (a, b))
-    picks = [lane + side * lanes for lane in range(lanes) for side in range(2)]
-    return _permuted(out, out.shuffle(a, range(2 * lanes), b), picks)
+    parts = [out.resize(x, lanes) if x.lanes else out.spread(x, lanes=lanes)[0] for x in parts]
+    picks = [lane + part * lanes for lane in range(lanes) for part in range(len(parts))]
+    return _permuted(out, _joined(out, parts), picks)
 
 
 def _shuffled(out: Function, place: Place) -> Reg | None:

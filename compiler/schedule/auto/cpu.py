@@ -106,7 +106,11 @@ class _Tuner:
 
     def tune_map(self, loops: list[Var], names: Sequence[str]) -> None:
         inner, lanes = loops[-1], self.lanes(names)
-        if len(loops) > 1 and inner.extent < TINY:
+        has_tiny_rows = len(loops) > 1 and inner.extent < TINY
+        if has_tiny_rows and _is_stacked(inner, self.blocks(names)):
+            self.in_lanes(loops[-2], self.lanes(names, most_vectors=2))
+            self.schedule.unroll(inner)
+        elif has_tiny_rows:
             self.in_whole_rows(loops[-2], inner, names)
         elif other := self.transposed_loop(loops, names):
             self.tile(loops, other)
@@ -298,6 +302,11 @@ def _vectors_at_once(chosen: Sequence[Block], vector_bytes: int) -> int:
     reads = Counter(arg for term in terms for arg in set(term.args) if arg.leaves and arg in terms)
     held = sum(count > 1 for count in reads.values()) + sum(bool(b.carried) for b in chosen)
     return 4 if 4 * held < 16 else 2
+
+
+def _is_stacked(loop: Var, chosen: Sequence[Block]) -> bool:
+    """Whether its steps choose among formulas. As lanes, each would compute them all."""
+    return any(x.op == "test" and loop in x.leaves for b in chosen for x in costs.scalars(b))
 
 
 def _chunk_length(terms: int, budget: int) -> int:
