@@ -53,7 +53,7 @@ def write_reproducer(
         return None
     try:
         return _write(graph, feeds, blame, (folder or temporary_folder()).absolute(), confirm)
-    except OSError as error:  # the report of the fault must not be lost with it
+    except Exception as error:  # the report of the fault must not be lost with it
         return Reproducer(None, f"No reproducer could be written: {error}")
 
 

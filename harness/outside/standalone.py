@@ -4,8 +4,8 @@ import ast
 import inspect
 import pickle
 import sys
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial, singledispatch
 from pathlib import Path
 from textwrap import dedent
 from types import CodeType, FunctionType, ModuleType
@@ -22,6 +22,15 @@ def definitions(named: Mapping[str, Any]) -> str:
     seen: set[str] = set()
     lines = (line for name, item in named.items() for line in _define(name, item, seen))
     return "\n".join(dict.fromkeys(lines))
+
+
+@singledispatch
+def spelling(item: object) -> str | None:
+    """An expression for `item`. A format registers those of its types that cannot be pickled."""
+    try:
+        return repr(ast.literal_eval(repr(item)))
+    except (ValueError, SyntaxError):
+        return None
 
 
 def _define(name: str, item: object, seen: set[str]) -> Iterator[str]:
@@ -66,11 +75,9 @@ def _define(name: str, item: object, seen: set[str]) -> Iterator[str]:
 
 def _value(name: str, item: object, seen: set[str]) -> Iterator[str]:
     """As a literal, as its module made it, or else from its attributes or a pickle."""
-    try:
-        yield f"{name} = {ast.literal_eval(repr(item))!r}"
+    if text := spelling(item):
+        yield f"{name} = {text}"
         return
-    except (ValueError, SyntaxError):
-        pass
     kind = type(item)
     is_own = not is_installed(getattr(sys.modules[kind.__module__], "__file__", None) or "<string>")
     if found := _statements(item):
@@ -81,6 +88,12 @@ def _value(name: str, item: object, seen: set[str]) -> Iterator[str]:
                 yield from _define(used, vars(module)[used], seen)
             yield f"\n{ast.unparse(statement)}\n"
         yield f"{name} = {own_name}" * (name != own_name)
+    elif kind in (list, tuple, set, frozenset, dict) and isinstance(item, Iterable):
+        parts = item.items() if isinstance(item, dict) else item
+        named = {f"{name}_{at}": part for at, part in enumerate(parts)}
+        for each in named.items():
+            yield from _define(*each, seen)
+        yield f"{name} = {kind.__name__}([{', '.join(named)}])"
     elif is_own and hasattr(item, "__dict__"):
         yield from _define(kind.__name__, kind, seen)
         yield f"{name} = object.__new__({kind.__name__})"
@@ -144,7 +157,7 @@ def _class_syntax(kind: type, module: ModuleType) -> ast.ClassDef | None:
 def _pickled(name: str, item: object) -> str:
     try:
         return f"import pickle\n{name} = pickle.loads({pickle.dumps(item)!r})"
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except Exception:  # the object's own `__reduce__` may raise anything
         return f"{name} = ...  # fill in: a {type(item).__name__} that could not be copied"
 
 
