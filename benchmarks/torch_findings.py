@@ -105,6 +105,9 @@ ROWS = {
         lambda x: torch.native_layer_norm(x, [1], None, None, 1e-5)[1],
         T([[INF]]),
     ),
+    "complex-add-empty": (inductor, lambda x: x + x, torch.zeros(0, 0, dtype=torch.cfloat)),
+    "complex-add-dtype": (inductor, torch.add, T([1j]), T(1j, dtype=torch.cdouble)),
+    "complex-logaddexp": (inductor, torch.logaddexp, T([1j]), T([2j])),
     "softshrink-nan": (joint, F.softshrink, T([NAN])),
     "softmax-divided": (joint, lambda x: (x / 2.0).log_softmax(0), T([32767, -32767]).short()),
     "attention-transpose": (

@@ -105,7 +105,7 @@ def test_our_own_ops_become_atens():
         (lambda: from_torch(torch.mm, [X, X]), "cannot trace"),
         (lambda: from_torch(torch.sin, [X.to("meta")]), "no data"),
         (lambda: from_torch(torch.nonzero, [X]), "depends on data"),
-        (lambda: from_torch(torch.fft.fft, [X]), "complex64"),
+        (lambda: from_torch(lambda x: x.to(torch.float8_e5m2), [X]), "float8_e5m2"),
         (lambda: from_torch("missing.pt2"), "missing.pt2 is not an exported program"),
         (lambda: torch_pass(3), "not 3"),
         (lambda: torch_pass("joint"), "joint_graph"),
@@ -154,6 +154,51 @@ def test_shared_memory_is_a_note_unless_strict():
     lenient, strict = (found(torch.clone, [X], drop_clones, strict=x) for x in (False, True))
     assert not lenient.faults and "shared memory" in lenient.notes[0]
     assert "output 0 now shares memory with the input" in strict.report()
+
+
+def swapping(swaps):
+    def run(module):
+        for node in module.graph.nodes:
+            node.target = swaps.get(node.target, node.target)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: retarget(aten.sin.default, aten.cos),
+        lambda: swapping({aten.sin.default: lambda x: aten.cos.default(x)}),
+    ],
+)
+def test_a_reproducer_copies_the_ops_that_a_pass_holds(make, tmp_path):
+    result = found(torch.sin, [X], make(), neighbours=0, reproducers=tmp_path)
+    assert "it fails in a fresh process" in result.report()
+
+
+def rotary(x, angles):
+    turned = torch.view_as_complex(x.view(2, 2, 2)) * torch.polar(torch.ones_like(angles), angles)
+    return torch.view_as_real(turned).flatten(1)
+
+
+def commute(module):
+    for node in calls(module, aten.mul.Tensor):
+        if all(isinstance(x, torch.fx.Node) for x in node.args):
+            node.args = node.args[::-1]
+
+
+def test_complex_factors_may_commute():
+    result = found(rotary, [floats(2, 4), floats(2, 2)], commute, neighbours=30)
+    assert result.fired and not result.faults
+
+
+def test_a_dropped_conjugate_is_caught(tmp_path):
+    def power(x):
+        return (spectrum := torch.fft.rfft(x)) * spectrum.conj()
+
+    dropped = retarget(aten._conj.default, aten.alias.default)
+    result = found(power, [X], dropped, neighbours=0, reproducers=tmp_path)
+    assert "wrong values" in result.report() and "it fails in a fresh process" in result.report()
 
 
 def test_a_note_does_not_hide_a_wrong_count():

@@ -64,10 +64,17 @@ def _whole(parts: Sequence[Any]) -> Any:
 
 
 class _Wrapper(Op):
-    """The op that is named `op`, with `attrs`, on operands that have `counts` parts each."""
+    """The op that is named `op`, with `attrs`, on operands that have `counts` parts each.
+
+    Another library's op may have a Python number for an operand, which is one part.
+    """
 
     def wrapping(
-        self, node: Node, operands: Sequence[Parts], types: Sequence[TensorType], **more: int
+        self,
+        node: Node,
+        operands: Sequence[Sequence[Operand]],
+        types: Sequence[TensorType],
+        **more: int,
     ) -> Parts:
         attrs = {"op": node.op, "attrs": node.attrs, "counts": tuple(map(len, operands)), **more}
         return Node(self.name, [x for parts in operands for x in parts], attrs, types).outputs
@@ -123,7 +130,10 @@ class OnParts(_Wrapper):
 
     def decompose(self, *parts: Value, **call: Any) -> list[Value] | None:
         op, attrs, operands = OPS[call["op"]], call["attrs"], _grouped(parts, call["counts"])
-        wholes = [Value(TensorType(_dtype(x), x[0].shape)) for x in operands]
+        wholes = [
+            Value(TensorType(_dtype(x), x[0].shape)) if isinstance(x[0], Value) else x[0]
+            for x in operands
+        ]
         if (simpler := op.decompose(*wholes, **attrs)) is not None:
             outputs = [simpler] if isinstance(simpler, Value) else simpler
             nodes = ancestors(x.node for x in outputs)
@@ -140,8 +150,10 @@ class OnParts(_Wrapper):
         op, operands = OPS[call["op"]], _grouped(parts, call["counts"])
         if op.elementwise and _is_bilinear(op):
             return _leaves_range(operands[0], operands[-1], self.results(parts, **call)[0])
-        if op.costly or op.numerics == "product":  # each order of steps turns other parts to NaN
-            return ~np.isfinite(self.results(parts, **call)[0])
+        # Each order of steps turns other parts to NaN. PyTorch's `add` even multiplies by 1 + 0j.
+        if op.costly or op.numerics == "product" or not (op.takes_complex or op.is_view):
+            first, *others = self.results(parts, **call)
+            return ~np.isfinite(first) if all(x.shape == first.shape for x in others) else None
         return op.undefined(*map(_whole, operands), **call["attrs"])
 
 
@@ -189,8 +201,12 @@ def _split(
         elif isinstance(op := OPS[node.op], Elementwise):
             dtypes = op.dtypes(*node.inputs, **node.attrs)
             made = _elementwise(node, [_operand(*each, known) for each in zip(node.inputs, dtypes)])
-        else:
+        elif op.takes_complex:
             made = _structural(node, [known[x] for x in node.values])
+        else:  # it is another library's
+            made = _whole_op(
+                node, [known[x] if isinstance(x, Value) else (x,) for x in node.inputs]
+            )
         known.update(zip(node.outputs, _grouped(made, (len(_types(x.type)) for x in node.outputs))))
     return [known[x] for x in wanted]
 
@@ -225,6 +241,10 @@ def _elementwise(node: Node, operands: Sequence[Parts]) -> Parts:
     return tuple(_ONE_PART.wrapping(node, operands, [t], part=i)[0] for i, t in enumerate(types))
 
 
+def _whole_op(node: Node, operands: Sequence[Sequence[Operand]]) -> Parts:
+    return _ON_PARTS.wrapping(node, operands, [t for x in node.outputs for t in _types(x.type)])
+
+
 def _structural(node: Node, operands: Sequence[Parts]) -> Parts:
     op, dtype = OPS[node.op], node.output.dtype
     is_linear = op.numerics in ("exact", "gather", "sum") and not op.costly
@@ -234,7 +254,7 @@ def _structural(node: Node, operands: Sequence[Parts]) -> Parts:
         not is_linear
         or op.decompose(*(Value(x.type) for x in node.values), **node.attrs) is not None
     ):
-        return _ON_PARTS.wrapping(node, operands, [t for x in node.outputs for t in _types(x.type)])
+        return _whole_op(node, operands)
     # A real operand is an index, unless all of them are data.
     pairs = [_converted(x, dtype) if len(x) > 1 or op.variadic else x * 2 for x in operands]
     return tuple(op.apply(each, node.attrs).output for each in zip(*pairs))

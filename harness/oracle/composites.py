@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opgauge.compiler.ir import Node, Value
 from opgauge.compiler.ir.graph import ancestors
-from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.types import is_inexact
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS
 from opgauge.harness.oracle.probing import remembered
@@ -36,7 +36,7 @@ def decomposition(node: Node) -> Decomposition | None:
 def keeps_values(node: Node) -> bool:
     op = OPS[node.op]
     kept = op.numerics in ("exact", "extreme", "choice", "cast", "gather")
-    return kept or op.is_view or not is_float(node.outputs[0].dtype)
+    return kept or op.is_view or not is_inexact(node.outputs[0].dtype)
 
 
 def _source(value: Value) -> Node | None:

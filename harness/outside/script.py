@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opgauge.compiler.ir import Array, Value
-from opgauge.compiler.ir.types import F64
+from opgauge.compiler.ir.types import C128, F64, is_complex
 from opgauge.harness.outside.bridge import Evidence
 from opgauge.harness.outside.standalone import definitions
 
@@ -54,7 +54,7 @@ class Closeness(NamedTuple):
     @classmethod
     def of(cls, evidence: Evidence) -> "Closeness":
         sides = zip(evidence.expected, evidence.actual or ())
-        pairs = [(a.astype(F64), b.astype(F64)) for a, b in sides if a.shape == b.shape]
+        pairs = [(_wide(a), _wide(b)) for a, b in sides if a.shape == b.shape]
         with np.errstate(all="ignore"):
             gaps = [np.nan_to_num(abs(a - b) / abs(a)).max(initial=0) for a, b in pairs]
         signs = bool(pairs) and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
@@ -65,6 +65,10 @@ class Closeness(NamedTuple):
         """The last lines of a script that defines `assert_agree`, `actual` and `expected`."""
         limits = f"rtol={self.rtol:.1e}, atol={self.atol:.1e}, signs={self.signs}"
         return f'assert_agree(actual, expected, {limits})\nprint("The results agree.")'
+
+
+def _wide(array: Array) -> Array:
+    return array.astype(C128 if is_complex(array.dtype) else F64)
 
 
 def write_script(evidence: Evidence, file: Path, calls: Mapping[str, Callable[..., Any]]) -> Path:

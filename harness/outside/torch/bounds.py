@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from opgauge.compiler import ops
 from opgauge.compiler.ir import Node, Operand, TensorType, Value
-from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.types import is_inexact
 from opgauge.errors import OpgaugeError
 from opgauge.harness.outside.torch import tensors
 
@@ -134,7 +134,7 @@ def _applied(
         found = ours(*args, **kwargs)
     except (OpgaugeError, TypeError):
         return None
-    differs = found.node is not None and found.node.op in _FOR_FLOATS and not is_float(found.dtype)
+    differs = found.node and found.node.op in _FOR_FLOATS and not is_inexact(found.dtype)
     return [found] if found.type == tensors.type_of(result) and not differs else None
 
 

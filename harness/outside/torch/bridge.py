@@ -21,7 +21,7 @@ from opgauge.harness.outside.torch.vocabulary import vocabulary
 
 # How many graphs keep their export. One check asks for the same few again and again.
 KEPT = 4
-_KINDS = {"b": "bool", "i": "integer", "u": "integer"}
+_KINDS = {"b": "bool", "i": "integer", "u": "integer", "c": "complex"}
 
 
 class TorchBridge(Bridge[Model]):

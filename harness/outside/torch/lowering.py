@@ -27,10 +27,10 @@ from opgauge.harness.outside.torch.ops import definition, is_torch
 
 def in_aten(graph: Graph) -> Graph:
     """The graph itself, if it has only PyTorch's ops."""
-    if has_complex(graph.users):
-        raise UnsupportedError("complex numbers are not carried over to PyTorch")
-    if all(node.op in ("constant", REREAD) or is_torch(node) for node in graph.nodes):
+    if not any(map(_is_lowered, graph.nodes)):
         return graph
+    if any(has_complex([*x.inputs, *x.outputs]) for x in graph.nodes if _is_lowered(x)):
+        raise UnsupportedError("our own ops on complex numbers are not carried over to PyTorch")
     fakes = [tensors.fake(x.type, order_in(graph, x)) for x in graph.inputs]
     simple = rewrite(graph, _decompose)
     made = {
@@ -42,6 +42,10 @@ def in_aten(graph: Graph) -> Graph:
         raise UnsupportedError(str(error)) from None
     names = [graph.names[value] for value in graph.inputs]
     return importer.read_module(module, fakes, names, graph.name)
+
+
+def _is_lowered(node: Node) -> bool:
+    return node.op not in ("constant", REREAD) and not is_torch(node)
 
 
 def _is_data(node: Node) -> bool:

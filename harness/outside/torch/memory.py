@@ -24,6 +24,7 @@ class Reread(Op):
     """`old`, with the elements of `new` that `at` counts out. Where that is -1, nothing changed."""
 
     name, operands, library, numerics = REREAD, ("old", "new"), "NumPy", "exact"
+    takes_complex = True
 
     def normal_attrs(self, operands: Sequence[Operand], attrs: Mapping[str, Any]) -> dict[str, Any]:
         return dict(attrs)

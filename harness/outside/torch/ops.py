@@ -11,7 +11,7 @@ from torch._ops import OperatorBase, OpOverload
 from torch.utils._pytree import tree_leaves
 
 from opgauge.compiler.ir import Node, Operand, Scalar, TensorType, Value
-from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.types import is_inexact
 from opgauge.compiler.ir.values import exact_key
 from opgauge.compiler.ops import OPS, Op
 from opgauge.compiler.ops.attrs import REQUIRED, Attr
@@ -187,7 +187,7 @@ class TorchOp(Op):
         return found
 
     def _fake_types(self, kinds: Kinds, attrs: Mapping[str, Any]) -> list[TensorType] | str:
-        if not all(type(x) in (TensorType, bool, int, float) for x in kinds):
+        if not all(type(x) in (TensorType, bool, int, float, complex) for x in kinds):
             return "an operand must be a tensor or a Python number"
         try:
             fakes = [tensors.fake(x) if isinstance(x, TensorType) else x for x in kinds]
@@ -255,7 +255,7 @@ def _real_types(name: str, kinds: Kinds, attrs: dict[str, Any]) -> list[TensorTy
             return (
                 buffer[: kind.size]
                 .view(kind.shape)
-                .fill_(next(sizes) if is_float(kind.dtype) else whole)
+                .fill_(next(sizes) if is_inexact(kind.dtype) else whole)
             )
 
         return [filled(x) if isinstance(x, TensorType) else x for x in kinds]

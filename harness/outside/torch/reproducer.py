@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from torch._decomp import decomposition_table
 from torch._library.custom_ops import OPDEFS
-from torch._ops import OpOverload
+from torch._ops import OpOverload, OpOverloadPacket, _OpNamespace
 
 from opgauge.compiler.ir import Array
-from opgauge.compiler.ir.types import NAMES, is_float
+from opgauge.compiler.ir.types import NAMES, as_parts, is_complex, is_float
 from opgauge.harness.outside.bridge import Evidence, ForeignPass
 from opgauge.harness.outside.script import Closeness
-from opgauge.harness.outside.standalone import definitions
+from opgauge.harness.outside.standalone import definitions, spelling
 from opgauge.harness.outside.torch import calling, tensors
 from opgauge.harness.outside.torch.running import Eager, Order
 
@@ -69,11 +69,20 @@ for side in (actual, expected):
     side[:] = [[x.untyped_storage() is y.untyped_storage() for y in side] for x in side]
 assert all(a <= b for xs, ys in zip(actual, expected) for a, b in zip(xs, ys)), "shared memory"
 """
-SIGNS = "assert all((x.signbit() == y.signbit())[x == 0].all() for x, y in zip(actual, expected))\n"
+SIGNS = """\
+for side in (actual, expected):
+    side[:] = [torch.stack([x.real, x.imag]) if x.is_complex() else x for x in side]
+assert all((x.signbit() == y.signbit())[x == 0].all() for x, y in zip(actual, expected))
+"""
 SHIPPED = ("aten", "prims", "higher_order", "inductor", "quantized", "mkldnn", "onednn", "mkl")
 TAKEN = ("program", "inputs", "module", "values")  # by the script
 # With more elements than this, the tensors go in a file beside the script.
 MAX_WRITTEN = 400
+
+
+@spelling.register
+def _op_path(item: OpOverload | OpOverloadPacket | _OpNamespace) -> str:
+    return item.__name__ if isinstance(item, _OpNamespace) else f"torch.ops.{item}"
 
 
 def write_reproducer(evidence: Evidence, original: Eager, folder: Path) -> Path | None:
@@ -147,6 +156,8 @@ class _Data:
             return (
                 f"{self.source(array.transpose(order), None)}.permute({np.argsort(order).tolist()})"
             )
+        if is_complex(array.dtype):  # its text would lose NaN, infinities and the signs of zeros
+            return f"torch.view_as_complex({self.source(as_parts(array), None)})"
         dtype = f"dtype=torch.{NAMES[array.dtype]}"
         if array.size > MAX_WRITTEN:
             self.saved.append(tensors.to_tensor(array))

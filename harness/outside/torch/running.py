@@ -14,7 +14,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves
 
 from opgauge.compiler.ir import Array, Graph, Value
-from opgauge.compiler.ir.types import is_float
+from opgauge.compiler.ir.types import is_inexact
 from opgauge.errors import UnsupportedError
 from opgauge.harness.isolation.workers import Died, Raised, describe
 from opgauge.harness.outside.torch import tensors
@@ -90,7 +90,7 @@ class Eager:
         self.written = [i for i, x in enumerate(graph.inputs) if storage(fakes[x]) in homes]
         self.writes_constants = any(storage(fakes[x]) in homes for x in self.exporter.names)
         # The types of each op were tried apart. Only integers can crash by their values.
-        self.may_crash = not all(is_float(x.dtype) or x.dtype == bool for x in graph.users)
+        self.may_crash = not all(is_inexact(x.dtype) or x.dtype == bool for x in graph.users)
         self.homes: list[int] = []
         self.keeps_state = False
 

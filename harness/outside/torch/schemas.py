@@ -75,7 +75,7 @@ def as_attribute(value: Any) -> Any:
         return "cpu"
     if isinstance(value, torch.layout | torch.memory_format):
         return str(value).removeprefix("torch.")
-    if value is None or isinstance(value, int | float | str):
+    if value is None or isinstance(value, int | float | complex | str):
         return value
     raise UnsupportedError(f"an argument is a {type(value).__name__}")
 
@@ -121,7 +121,9 @@ def _element(element: str, value: Any) -> Any:
             return float(value)
         if element == "bool" and value in (0, 1):
             return bool(value)
-        if isinstance(value, str | int) or (element == "number" and type(value) is float):
+        if isinstance(value, str | int) or (
+            element == "number" and type(value) in (float, complex)
+        ):
             return value
     raise OpgaugeError(f"expected a {element}, not {value!r}")
 

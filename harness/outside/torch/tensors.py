@@ -15,11 +15,11 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from opgauge.compiler.ir import Array, DType, TensorType
-from opgauge.compiler.ir.types import DTYPES, NAMES, is_bfloat16
+from opgauge.compiler.ir.types import COMPLEX_DTYPES, DTYPES, NAMES, as_dtype, is_bfloat16
 from opgauge.errors import OpgaugeError, UnsupportedError
 from opgauge.harness.isolation.workers import Sandbox
 
-_OURS = {getattr(torch, name): name for name in DTYPES}
+_OURS = {getattr(torch, name): name for name in (*DTYPES, *COMPLEX_DTYPES)}
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:
@@ -29,7 +29,7 @@ def torch_dtype(dtype: DType) -> torch.dtype:
 def numpy_dtype(dtype: torch.dtype) -> DType:
     if dtype not in _OURS:
         raise UnsupportedError(f"there is no dtype for {dtype}")
-    return DTYPES[_OURS[dtype]]
+    return as_dtype(_OURS[dtype])
 
 
 def type_of(tensor: torch.Tensor) -> TensorType:
