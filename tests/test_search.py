@@ -18,6 +18,7 @@ from opgauge.harness.context import Case, running
 from opgauge.harness.engine.subject import RefusedData
 from opgauge.harness.pass_check import replay, survey
 from opgauge.harness.programs import search, value_edits
+from opgauge.harness.programs.feedback import Watcher, collecting
 from opgauge.harness.programs.neighbours import Neighbour
 from opgauge.harness.programs.random_graphs import random_graph
 from opgauge.harness.programs.repair import regrouped
@@ -245,3 +246,25 @@ def test_a_pass_for_finite_numbers_is_not_held_to_a_nan_that_a_neighbour_makes()
     graph, options = program(lambda x: ops.flip(ops.log(abs(x))), [8]), {"neighbours": 20, **QUICK}
     assert not survey(graph, test_passes=[flip_by_product], allow=FINITE, **options).faults
     assert survey(graph, test_passes=[flip_by_product], allow=FINITE[1:], **options).faults
+
+
+def test_what_a_pass_suggests_does_not_depend_on_addresses_or_on_the_order_of_its_calls():
+    def suggested(first, second):
+        visited = {id(first), 4096, 2**63 - 1}
+
+        def walk():
+            return first(), second(), len(visited)
+
+        found = search.Search([program(abs, [3])], Dice(0))
+        with collecting() as feedback:
+            Watcher([]).call(walk)
+        found.hear(feedback)
+        return found.dice.numbers, found.dice.words
+
+    steps = (
+        lambda: ("relu", 17),
+        lambda: ("tanh", 19),
+    )
+    numbers, words = suggested(*steps)
+    assert (numbers, words) == suggested(*reversed(steps))
+    assert {17, 19, 4096, 2**63 - 1} <= {*numbers} and {"relu", "tanh"} <= {*words}

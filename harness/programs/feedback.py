@@ -22,6 +22,7 @@ from opgauge.compiler.ops import OPS
 T = TypeVar("T")
 Constant = int | float | str
 MAX_TABLE = 300  # entries of a global list or dict that count as constants
+ADDRESSES = range(2**32 + 1, 2**48)  # in a table these are from `id`, and differ in each process
 
 _OURS = str(Path(opgauge.errors.__file__).parent) + os.sep
 _INSTALLED = (_OURS, "<frozen", "<string>", sysconfig.get_path("stdlib") + os.sep)
@@ -55,6 +56,7 @@ def _constants(items: Iterable[Any], depth: int = 0) -> Iterator[Constant]:
             yield item
         elif type(item) in (tuple, list, set, frozenset, dict) and len(item) <= MAX_TABLE:
             inner = [*item, *item.values()] if type(item) is dict else item
+            inner = [x for x in inner if type(x) is not int or x not in ADDRESSES]
             # A set's order changes from one process to the next.
             yield from sorted(_constants(inner, depth + 1), key=repr) if depth < 2 else ()
 

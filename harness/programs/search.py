@@ -160,7 +160,8 @@ class Search:
 
     def hear(self, feedback: Feedback) -> int:
         """Returns how many new branches the pass took."""
-        for key, function in feedback.functions.items():
+        # A pass that walks a set enters its functions in another order in each process.
+        for key, function in sorted(feedback.functions.items()):
             if key not in self.feedback.functions:
                 self.notice(function.constants)
         return self.feedback.add(feedback)
