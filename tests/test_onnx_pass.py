@@ -191,7 +191,7 @@ def test_the_corpus_reports_a_root_cause_once(capsys, tmp_path):
         return proto
 
     assert status(fragile, 0) == 1
-    assert "1 root causes" in (text := capsys.readouterr().out) and text.count("shrunk to") == 1
+    assert "1 root cause " in (text := capsys.readouterr().out) and text.count("shrunk to") == 1
     assert status(sound, 5) == 0
     assert status(lambda x: x, 0) == 1
 

@@ -51,9 +51,10 @@ def check_corpus(
     if shown:
         headers = ["", "kind", "ops", "model", "when", "reproducer"]
         print(tabulate(starmap(_row, shown), headers, disable_numparse=True), end="\n\n")
+    notes = len(shown) - faults
     print(
         f"{tested.name} changed {fired} of {len(corpus)} models as written: "
-        f"{faults} root causes of faults, and {len(shown) - faults} notes."
+        f"{faults} root cause{'s' * (faults != 1)} of faults, and {notes} note{'s' * (notes != 1)}."
     )
     if stopped and not faults:
         return 130
